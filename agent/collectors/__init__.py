@@ -1,0 +1,1 @@
+"""Reads the node into a snapshot, and judges nothing."""

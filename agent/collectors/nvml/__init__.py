@@ -1,0 +1,1 @@
+"""Reads GPUs through NVML. Imported only inside a worker process."""

@@ -1,0 +1,1 @@
+"""Judgement: pure functions of a snapshot, with no I/O and no clock."""

@@ -1,0 +1,3 @@
+from nodevet.cli.main import main
+
+main()

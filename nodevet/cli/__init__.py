@@ -1,0 +1,1 @@
+"""The commands. Each imports heavy packages only when it runs."""

@@ -1,0 +1,1 @@
+"""Turns text into the model, one file per format."""

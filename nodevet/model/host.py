@@ -1,0 +1,54 @@
+"""The machine around the GPUs."""
+
+from msgspec import Struct
+
+from nodevet.model.reading import UNTOLD, Reading, Sourced
+
+
+class Disk(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A filesystem that the operating system needs to write to."""
+
+    mount: str
+    device: str
+    filesystem: str
+    read_only: bool  # Of the filesystem itself: a read-only view of a writable one is no fault.
+    total_bytes: Reading[int] = UNTOLD
+    free_bytes: Reading[int] = UNTOLD
+    free_inodes: Reading[int] = UNTOLD
+
+
+class NvmeController(Sourced, frozen=True, kw_only=True):
+    name: str
+    pci: Reading[str] = UNTOLD
+    state: Reading[str] = UNTOLD
+    transport: Reading[str] = UNTOLD
+    model: Reading[str] = UNTOLD
+    serial: Reading[str] = UNTOLD
+    firmware: Reading[str] = UNTOLD
+
+
+class MemoryController(Sourced, frozen=True, kw_only=True):
+    """EDAC's counts since boot."""
+
+    name: str
+    corrected: Reading[int] = UNTOLD
+    uncorrected: Reading[int] = UNTOLD
+    failed_dimms: tuple[str, ...] = ()
+
+
+class Host(Sourced, frozen=True, kw_only=True):
+    vendor: Reading[str] = UNTOLD
+    product: Reading[str] = UNTOLD
+    serial: Reading[str] = UNTOLD
+    bios: Reading[str] = UNTOLD
+    kernel: Reading[str] = UNTOLD
+    uptime_s: Reading[float] = UNTOLD
+    virtual: Reading[bool] = UNTOLD
+    cpus: Reading[int] = UNTOLD
+    memory_total_bytes: Reading[int] = UNTOLD
+    memory_available_bytes: Reading[int] = UNTOLD
+    modules: Reading[tuple[str, ...]] = UNTOLD
+    nvidia_module_version: Reading[str] = UNTOLD
+    sees_all_gpus: Reading[bool] = UNTOLD  # False where a container or a job withholds some.
+    sees_all_processes: Reading[bool] = UNTOLD
+    fabric_manager_running: Reading[bool] = UNTOLD

@@ -1,0 +1,42 @@
+"""Everything known about one node at one moment."""
+
+from msgspec import Struct
+
+from nodevet.model.events import KernelLog
+from nodevet.model.gpu import Driver, Gpu
+from nodevet.model.host import Disk, Host, MemoryController, NvmeController
+from nodevet.model.pci import PciDevice
+from nodevet.model.rdma import Nic
+from nodevet.model.reading import UNTOLD, Reading
+
+
+class Stall(Struct, frozen=True, kw_only=True):
+    """A read that had not returned when time ran out."""
+
+    area: str  # driver, gpu, pci, nic, nvme, disk, log, ...
+    name: str  # The GPU's index, the address, the adapter's name, the mount point.
+    call: str
+    seconds: float
+    timeout_s: float
+    queued: bool = False  # Nothing has moved since an earlier call blocked, so it may only wait.
+
+
+class Snapshot(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    hostname: str | None = None
+    time: float | None = None
+    boot_id: str | None = None
+    simulated: bool = False
+    # Sections that list every such part of the node. Only these can prove that one is absent.
+    complete: frozenset[str] = frozenset()
+
+    driver: Driver = Driver()
+    gpus: Reading[tuple[Gpu, ...]] = UNTOLD
+    pci: Reading[tuple[PciDevice, ...]] = UNTOLD
+    nics: Reading[tuple[Nic, ...]] = UNTOLD
+    nvme: Reading[tuple[NvmeController, ...]] = UNTOLD
+    memory_controllers: Reading[tuple[MemoryController, ...]] = UNTOLD
+    disks: Reading[tuple[Disk, ...]] = UNTOLD
+    host: Host = Host()
+    log: Reading[KernelLog] = UNTOLD
+    stalls: tuple[Stall, ...] = ()
+    crashes: tuple[str, ...] = ()  # Readers of ours that died.

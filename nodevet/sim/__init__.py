@@ -1,0 +1,1 @@
+"""Simulated nodes, for the demo and the test rig."""

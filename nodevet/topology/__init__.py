@@ -1,0 +1,1 @@
+"""How the parts of a node are wired. Pure."""

@@ -1,0 +1,1 @@
+"""What good looks like, as TOML, and its loaders."""

@@ -1,0 +1,79 @@
+"""Loads a site's config file."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import msgspec
+
+from nodevet.model.errors import InputError
+from nodevet.model.findings import Severity
+from nodevet.rules.rule_docs import matching_rules, rule_docs
+from nodevet.rules.settings import Expect, Ignore, Settings, Thresholds, default_thresholds
+from nodevet.rules.user_toml import (
+    convert_table,
+    convert_value,
+    read_toml,
+    require_known,
+    require_table,
+)
+
+CONFIG_VERSION = 1
+_KEYS_BY_TABLE = {
+    "expect": Expect.__struct_fields__,
+    "thresholds": Thresholds.__struct_fields__,
+    "ignore": Ignore.__struct_fields__,
+}
+
+
+def load_config(path: str) -> Settings:
+    document = read_toml(path, CONFIG_VERSION)
+    _refuse_misplaced_keys(document, path)
+    require_known(document, ["version", *Settings.__struct_fields__], path)
+    overrides = require_table(document.get("thresholds", {}), path, "thresholds")
+    thresholds = {**msgspec.structs.asdict(default_thresholds()), **overrides}
+    ignore = convert_table(document.get("ignore", {}), Ignore, path, "ignore")
+    if ignore.rules:
+        matching_rules(ignore.rules, rule_docs(), f"{path}: ignore.rules")
+    return Settings(
+        expect=convert_table(document.get("expect", {}), Expect, path, "expect"),
+        thresholds=convert_table(thresholds, Thresholds, path, "thresholds"),
+        severity=_rule_severities(document.get("severity", {}), path),
+        xid=_code_severities(document.get("xid", {}), path, "xid"),
+        sxid=_code_severities(document.get("sxid", {}), path, "sxid"),
+        ignore=ignore,
+    )
+
+
+def _refuse_misplaced_keys(document: Mapping[str, Any], path: str) -> None:
+    for home, keys in _KEYS_BY_TABLE.items():
+        elsewhere = [document, *(v for k, v in document.items() if k != home and type(v) is dict)]
+        for key in (key for table in elsewhere for key in table if key in keys):
+            raise InputError(f"{path}: {key} is in the wrong table", help=f"put it under [{home}]")
+
+
+def _rule_severities(table: object, path: str) -> dict[str, Severity]:
+    entries = dict(_dotted(require_table(table, path, "severity")))
+    if entries:
+        require_known(entries, rule_docs(), path, "severity")
+    return {
+        rule: convert_value(value, Severity, path, f"severity.{rule}")
+        for rule, value in entries.items()
+    }
+
+
+def _dotted(table: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """TOML reads an unquoted gpu.ecc-off as a table named gpu."""
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from ((f"{key}.{inner}", entry) for inner, entry in value.items())
+        else:
+            yield key, value
+
+
+def _code_severities(table: object, path: str, name: str) -> dict[int, Severity]:
+    severities = {}
+    for code, value in require_table(table, path, name).items():
+        if not (code.isascii() and code.isdigit() and len(code) < 10):
+            raise InputError(f"{path}: {name}.{code} is not a number", help='write: 63 = "fail"')
+        severities[int(code)] = convert_value(value, Severity, path, f"{name}.{code}")
+    return severities
