@@ -1,0 +1,113 @@
+"""Reads the machine's identity, kernel, CPUs and memory."""
+
+import re
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from nodevet.agent.collectors.processes import (
+    fabric_manager_running,
+    psutil_for,
+    sees_all_processes,
+)
+from nodevet.agent.collectors.tree import DirectoryTree, Tree, unexpected
+from nodevet.agent.collectors.visibility import sees_all_gpus
+from nodevet.model.host import Host
+from nodevet.model.reading import UNTOLD, Missing, Reading, Why, value_or
+
+_DMI = "sys/class/dmi/id"
+_HYPERVISORS = re.compile("QEMU|KVM|VMware|Virtual Machine|Xen|OpenStack|Google Compute|Hypervisor")
+
+
+class Boot(NamedTuple):
+    hostname: str | None
+    boot_id: str | None
+
+
+def read_boot(tree: Tree) -> Iterator[Boot]:
+    names = (tree.text(path) for path in ("proc/sys/kernel/hostname", "etc/hostname"))
+    if isinstance(tree, DirectoryTree) and not tree.is_this_machine and tree.exists("proc/1/ns"):
+        # A mounted /proc answers with the name of the container that reads it.
+        names = (tree.text(path) for path in ("etc/hostname", "proc/sys/kernel/hostname"))
+    hostname = next((name for name in names if value_or(name, "")), UNTOLD)
+    yield Boot(
+        value_or(hostname, None), value_or(tree.text("proc/sys/kernel/random/boot_id"), None)
+    )
+
+
+def read_host(tree: Tree) -> Iterator[Host]:
+    host = Host(
+        source="procfs",
+        vendor=tree.text(f"{_DMI}/sys_vendor"),
+        product=tree.text(f"{_DMI}/product_name"),
+        serial=tree.text(f"{_DMI}/product_serial"),
+        bios=tree.text(f"{_DMI}/bios_version"),
+        kernel=tree.text("proc/sys/kernel/osrelease"),
+        uptime_s=uptime_s(tree),
+        modules=_modules(tree),
+        nvidia_module_version=tree.text("sys/module/nvidia/version"),
+        sees_all_gpus=sees_all_gpus(tree),
+    )
+    host = replace(host, virtual=_is_virtual(tree, host))
+    yield host
+    if isinstance(tree, DirectoryTree):
+        host = _with_resources(tree, host)
+    yield replace(
+        host,
+        sees_all_processes=sees_all_processes(tree),
+        fabric_manager_running=fabric_manager_running(tree),
+    )
+
+
+def uptime_s(tree: Tree) -> Reading[float]:
+    text = tree.text("proc/uptime")
+    if isinstance(text, Missing):
+        return text
+    match = re.match(r"[0-9]{1,12}(\.[0-9]+)?", text)
+    return float(match[0]) if match else unexpected("proc/uptime", text)
+
+
+def boot_time(tree: Tree) -> float | None:
+    if match := re.search(r"^btime ([0-9]{1,11})$", value_or(tree.text("proc/stat"), ""), re.M):
+        return float(match[1])
+    uptime = uptime_s(tree)
+    live = isinstance(tree, DirectoryTree) and not isinstance(uptime, Missing)
+    return time.time() - value_or(uptime, 0) if live else None
+
+
+def _modules(tree: Tree) -> Reading[tuple[str, ...]]:
+    text = tree.text("proc/modules")
+    if isinstance(text, str):
+        return tuple(line.split()[0] for line in text.splitlines() if line.strip())
+    names = tree.names("sys/module")
+    return names if isinstance(names, Missing) else tuple(names)
+
+
+def _is_virtual(tree: Tree, host: Host) -> Reading[bool]:
+    cpu = value_or(tree.data("proc/cpuinfo", 8192), b"")  # The first CPU is enough.
+    if flags := re.search(rb"^flags\s*:(.*)$", cpu, re.M):
+        return b"hypervisor" in flags[1].split()
+    if isinstance(host.product, Missing):
+        return host.product
+    if host.vendor == "Amazon EC2":
+        return "metal" not in host.product
+    return bool(_HYPERVISORS.search(f"{value_or(host.vendor, '')} {host.product}"))
+
+
+def _with_resources(tree: DirectoryTree, host: Host) -> Host:
+    psutil = psutil_for(tree)
+    try:
+        memory = psutil.virtual_memory()
+        host = replace(
+            host, memory_total_bytes=memory.total, memory_available_bytes=memory.available
+        )
+    except (OSError, LookupError, ValueError):
+        reason = Missing(Why.ABSENT, "/proc/meminfo is absent or incomplete")
+        host = replace(host, memory_total_bytes=reason, memory_available_bytes=reason)
+    try:
+        # cpu_count() would ask this machine's libc, whatever the root.
+        return replace(host, cpus=len(psutil.cpu_times(percpu=True)) or UNTOLD)
+    except (OSError, LookupError, ValueError, TypeError):
+        return replace(host, cpus=Missing(Why.ABSENT, "/proc/stat is absent or incomplete"))

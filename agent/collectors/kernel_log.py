@@ -1,0 +1,110 @@
+"""Reads this boot's kernel log from /dev/kmsg, and from the journal where that falls short."""
+
+import os
+import stat
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from nodevet.agent.collectors.host import boot_time
+from nodevet.agent.collectors.tasks import entering
+from nodevet.agent.collectors.tree import DirectoryTree, why_unreadable
+from nodevet.evidence.kernel_lines import KEYWORDS
+from nodevet.evidence.kmsg import Record, parse_record
+from nodevet.evidence.log_tally import LogTally
+from nodevet.model.events import KernelLog, Moment
+from nodevet.model.reading import Missing, Reading, Why
+
+KMSG = "dev/kmsg"
+_RECORD_BYTES = 8192
+_WRAPPED = "the start of this boot's kernel log has been overwritten"
+
+
+class Ring(NamedTuple):
+    """The records that may matter, and where the buffer begins."""
+
+    records: list[Record]
+    starts_at_s: float
+    gap: str
+
+
+def read_log(tree: DirectoryTree, since: float | None, journal_s: float) -> Iterator[object]:
+    booted = boot_time(tree)
+    ring = read_ring(tree)
+    if isinstance(ring, Missing):
+        yield ring
+    else:
+        yield tally_records([("kmsg", ring.records)], booted, since, ring.gap)
+    if not tree.is_this_machine or (isinstance(ring, Ring) and not ring.gap):
+        return
+    from nodevet.agent.collectors.journal import read_journal
+
+    journal = read_journal(journal_s)
+    if journal is None:
+        return
+    if isinstance(ring, Missing):
+        yield tally_records([("journal", journal.records)], booted, since, journal.gap)
+        return
+    earlier = [record for record in journal.records if record.uptime_s < ring.starts_at_s]
+    yield tally_records([("journal", earlier), ("kmsg", ring.records)], booted, since, journal.gap)
+
+
+def tally_records(
+    parts: Iterable[tuple[str, list[Record]]], booted: float | None, since: float | None, gap: str
+) -> KernelLog:
+    tally = LogTally(since)
+    order = 0
+    for source, records in parts:
+        for record in records:
+            order += 1
+            time = None if booted is None else booted + record.uptime_s
+            at = Moment(order, source, uptime_s=record.uptime_s, time=time)
+            tally.add(record.text, at, from_kernel=record.from_kernel)
+    return KernelLog(events=tally.events(), gap=gap)
+
+
+def read_ring(tree: DirectoryTree) -> Reading[Ring]:
+    entering(f"reading /{KMSG}")
+    try:
+        descriptor = os.open(tree.path(KMSG), os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+        try:
+            return parse_ring(*_drain(descriptor))
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        missing = why_unreadable(KMSG, error)
+    if missing.why is Why.DENIED:
+        return Missing(
+            missing.why, missing.detail, "run as root, or join the systemd-journal group"
+        )
+    return Missing(missing.why, missing.detail, "in a container, pass /dev/kmsg in")
+
+
+def _drain(descriptor: int) -> tuple[str, bool]:
+    """All that is there now, and whether records were overwritten while we read."""
+    is_file = stat.S_ISREG(os.fstat(descriptor).st_mode)
+    chunks, overrun = [], False
+    while True:
+        try:
+            chunk = os.read(descriptor, 1 << 20 if is_file else _RECORD_BYTES)
+        except BlockingIOError:
+            break
+        except BrokenPipeError:
+            overrun = True
+            continue
+        if not chunk:
+            break
+        chunks.append(chunk)
+        entering(f"reading /{KMSG}")
+    entering("")
+    return b"".join(chunks).decode(errors="replace"), overrun
+
+
+def parse_ring(text: str, overrun: bool = False) -> Reading[Ring]:
+    lines = text.split("\n")
+    first = next(filter(None, map(parse_record, lines)), None)
+    if first is None:
+        return Missing(Why.FAILED, f"/{KMSG} holds no records") if text.strip() else Ring([], 0, "")
+    present = [keyword for keyword in KEYWORDS if keyword in text]
+    wanted = sorted({n for keyword in present for n, line in enumerate(lines) if keyword in line})
+    records = [record for n in wanted if (record := parse_record(lines[n]))]
+    return Ring(records, first.uptime_s, _WRAPPED if overrun or first.sequence > 1 else "")

@@ -1,0 +1,50 @@
+"""Takes one snapshot of the live node, within a deadline."""
+
+import time
+from collections.abc import Iterator
+from functools import partial
+
+from msgspec.structs import replace
+
+from nodevet.agent.collectors import edac, host, kernel_log, pci, rdma, storage
+from nodevet.agent.collectors.assemble import assemble
+from nodevet.agent.collectors.tasks import Task
+from nodevet.agent.collectors.tree import DirectoryTree, Tree
+from nodevet.agent.collectors.workers import run_workers
+from nodevet.model.snapshot import Snapshot
+
+_JOURNAL_SHARE = 0.2  # Of the timeout.
+
+
+def take_snapshot(
+    tree: DirectoryTree, timeout_s: float, started: float, since: float | None = None
+) -> Snapshot:
+    """`started` is the monotonic time from which the timeout counts."""
+    now = time.time()
+    log = partial(kernel_log.read_log, tree, since, timeout_s * _JOURNAL_SHARE)
+    plans = (
+        lambda: [Task(("driver", ""), partial(_read_driver, tree))],
+        lambda: [*tree_tasks(tree), Task(("log", ""), log)],
+    )
+    results = run_workers(plans, started + timeout_s, timeout_s)
+    return replace(assemble(results), time=now, timeout_s=timeout_s)
+
+
+def tree_tasks(tree: Tree) -> list[Task]:
+    """All that sysfs and procfs tell."""
+    readers = {
+        "boot": host.read_boot,
+        "pci": pci.list_pci,
+        "nic": rdma.list_nics,
+        "nvme": storage.list_nvme,
+        "disk": storage.list_disks,
+        "edac": edac.read_edac,
+        "host": host.read_host,
+    }
+    return [Task((area, ""), partial(reader, tree)) for area, reader in readers.items()]
+
+
+def _read_driver(tree: DirectoryTree) -> Iterator[object]:
+    from nodevet.agent.collectors.nvml.session import read_driver  # Only the worker loads NVML.
+
+    return read_driver(tree)

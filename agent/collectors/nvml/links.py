@@ -1,0 +1,223 @@
+"""Reads a GPU's NVLinks, C2C links and fabric state."""
+
+import ctypes
+from typing import Any
+
+import pynvml as nv
+from msgspec.structs import replace
+
+from nodevet.agent.collectors.nvml.gate import Device, FieldKey, then
+from nodevet.model.gpu import C2cLink, Fabric, FabricState, FarEnd, Gpu, LinkState, NvLink
+from nodevet.model.pci import pci_address
+from nodevet.model.reading import Missing, Reading, Why, first_known, is_missing, value_or
+
+Fields = dict[FieldKey, Reading[int]]
+
+FIELDS: tuple[FieldKey, ...] = (
+    nv.NVML_FI_DEV_NVLINK_LINK_COUNT,
+    nv.NVML_FI_DEV_NVLINK_SPEED_MBPS_COMMON,
+    nv.NVML_FI_DEV_NVSWITCH_CONNECTED_LINK_COUNT,
+    nv.NVML_FI_DEV_C2C_LINK_COUNT,
+)
+_STATES = {
+    nv.NVML_NVLINK_STATE_INACTIVE: LinkState.DOWN,
+    nv.NVML_NVLINK_STATE_ACTIVE: LinkState.UP,
+    nv.NVML_NVLINK_STATE_SLEEP: LinkState.ASLEEP,
+    3: LinkState.BLOCKED,  # NVML_NVLINK_STATE_ACTIVE_TRAFFIC_DISABLED, which older bindings lack.
+}
+_FAR_ENDS = {
+    nv.NVML_NVLINK_DEVICE_TYPE_GPU: FarEnd.GPU,
+    nv.NVML_NVLINK_DEVICE_TYPE_IBMNPU: FarEnd.CPU,
+    nv.NVML_NVLINK_DEVICE_TYPE_SWITCH: FarEnd.SWITCH,
+}
+_HOPPER_ERRORS = {
+    "replay": nv.NVML_FI_DEV_NVLINK_ERROR_DL_REPLAY,
+    "recovery": nv.NVML_FI_DEV_NVLINK_ERROR_DL_RECOVERY,
+    "crc": nv.NVML_FI_DEV_NVLINK_ERROR_DL_CRC,
+}
+_BLACKWELL_ERRORS = {
+    "receive": nv.NVML_FI_DEV_NVLINK_COUNT_RCV_ERRORS,
+    "integrity": nv.NVML_FI_DEV_NVLINK_COUNT_LOCAL_LINK_INTEGRITY_ERRORS,
+    "recovery": nv.NVML_FI_DEV_NVLINK_COUNT_LINK_RECOVERY_EVENTS,
+    "symbol": nv.NVML_FI_DEV_NVLINK_COUNT_SYMBOL_ERRORS,
+}
+_OLDER_ERRORS = {
+    "replay": nv.NVML_NVLINK_ERROR_DL_REPLAY,
+    "recovery": nv.NVML_NVLINK_ERROR_DL_RECOVERY,
+    "crc": nv.NVML_NVLINK_ERROR_DL_CRC_FLIT,
+    "data-crc": nv.NVML_NVLINK_ERROR_DL_CRC_DATA,
+}
+# Before Hopper these are true totals over all links. On Hopper they succeed and always read 0.
+_OLDER_ERROR_TOTALS = {
+    "replay": nv.NVML_FI_DEV_NVLINK_REPLAY_ERROR_COUNT_TOTAL,
+    "recovery": nv.NVML_FI_DEV_NVLINK_RECOVERY_ERROR_COUNT_TOTAL,
+    "crc": nv.NVML_FI_DEV_NVLINK_CRC_FLIT_ERROR_COUNT_TOTAL,
+    "data-crc": nv.NVML_FI_DEV_NVLINK_CRC_DATA_ERROR_COUNT_TOTAL,
+}
+_BEFORE_HOPPER = ("Pascal", "Volta", "Turing", "Ampere")
+_SENT, _RECEIVED = (
+    nv.NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_TX,
+    nv.NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_RX,
+)
+_FABRIC_STATES = {
+    nv.NVML_GPU_FABRIC_STATE_NOT_STARTED: FabricState.NOT_STARTED,
+    nv.NVML_GPU_FABRIC_STATE_IN_PROGRESS: FabricState.IN_PROGRESS,
+    nv.NVML_GPU_FABRIC_STATE_COMPLETED: FabricState.COMPLETED,
+}
+# Two bits each in healthMask, where 1 is true and 2 is false.
+_HEALTH_FLAGS = {
+    0: "degraded bandwidth",
+    2: "route recovery in progress",
+    4: "route unhealthy",
+    6: "access timeout recovery",
+}
+_SUMMARY_PROBLEMS = {2: "unhealthy", 3: "limited capacity"}
+_MAX_C2C_LINKS = 64
+
+
+def with_links(device: Device, gpu: Gpu, fields: Fields) -> Gpu:
+    return replace(
+        gpu,
+        nvlinks=_nvlinks(device, gpu, fields),
+        c2c_links=_c2c_links(device, fields[nv.NVML_FI_DEV_C2C_LINK_COUNT]),
+        fabric=_fabric(device),
+    )
+
+
+def _nvlinks(device: Device, gpu: Gpu, fields: Fields) -> Reading[tuple[NvLink, ...]]:
+    states = _link_states(device, fields[nv.NVML_FI_DEV_NVLINK_LINK_COUNT])
+    if isinstance(states, Missing):
+        return states
+    up = [index for index, state in states.items() if state in (LinkState.UP, LinkState.ASLEEP)]
+    older = gpu.architecture in _BEFORE_HOPPER
+    counters = _HOPPER_ERRORS if gpu.architecture == "Hopper" else _BLACKWELL_ERRORS
+    if isinstance(gpu.architecture, Missing):
+        counters = {**_HOPPER_ERRORS, **_BLACKWELL_ERRORS}
+    per_link = [
+        nv.NVML_FI_DEV_NVLINK_GET_SPEED,
+        _SENT,
+        _RECEIVED,
+        *(() if older else counters.values()),
+    ]
+    totals = list(_OLDER_ERROR_TOTALS.values()) if older and up else []
+    values = device.fields([*((field, index) for index in up for field in per_link), *totals])
+    all_clean = bool(totals) and all(values[field] == 0 for field in totals)
+    # Where every link ends at a switch, asking each link again would tell nothing new.
+    all_switched = fields[nv.NVML_FI_DEV_NVSWITCH_CONNECTED_LINK_COUNT] == len(up)
+
+    def errors(index: int) -> Reading[tuple[tuple[str, int], ...]]:
+        if all_clean:
+            return tuple((name, 0) for name in _OLDER_ERRORS)
+        counts = {} if older else {name: values[field, index] for name, field in counters.items()}
+        if all(isinstance(count, Missing) for count in counts.values()):
+            counts = {
+                name: device.get("NvLinkErrorCounter", index, counter)
+                for name, counter in _OLDER_ERRORS.items()
+            }
+        known = tuple((name, count) for name, count in counts.items() if isinstance(count, int))
+        return known or next(count for count in counts.values() if isinstance(count, Missing))
+
+    def link(index: int) -> NvLink:
+        if index not in up:
+            return NvLink(source="NVML", index=index, state=states[index])
+        return NvLink(
+            source="NVML",
+            index=index,
+            state=states[index],
+            speed_mbps=first_known(
+                values[nv.NVML_FI_DEV_NVLINK_GET_SPEED, index],
+                fields[nv.NVML_FI_DEV_NVLINK_SPEED_MBPS_COMMON],
+            ),
+            far_end=FarEnd.SWITCH if all_switched else _far_end(device, index),
+            far_pci=then(device.get("NvLinkRemotePciInfo", index), _far_address),
+            errors=errors(index),
+            sent_bytes=then(values[_SENT, index], _from_kib),
+            received_bytes=then(values[_RECEIVED, index], _from_kib),
+        )
+
+    return tuple(link(index) for index in states)
+
+
+def _from_kib(kibibytes: int) -> int:
+    return kibibytes * 1024
+
+
+def _link_states(device: Device, count: Reading[int]) -> Reading[dict[int, Reading[LinkState]]]:
+    """Without a count we ask for every link that could exist, and keep those that do."""
+    indices = range(min(value_or(count, nv.NVML_NVLINK_MAX_LINKS), nv.NVML_NVLINK_MAX_LINKS))
+    values = device.fields([(nv.NVML_FI_DEV_NVLINK_GET_STATE, index) for index in indices])
+    batched = any(isinstance(value, int) for value in values.values())
+    states: dict[int, Reading[LinkState]] = {}
+    for index, value in zip(indices, values.values(), strict=True):
+        if not (batched and is_missing(value, Why.UNSUPPORTED)):
+            value = device.either(value, "NvLinkState", index)
+        if is_missing(value, Why.UNSUPPORTED):
+            if not states and not batched and isinstance(count, Missing):
+                break  # No link 0, so no NVLink at all.
+            continue
+        states[index] = then(value, _link_state)
+    unread = [state for state in states.values() if isinstance(state, Missing)]
+    return unread[0] if unread and len(unread) == len(states) else states
+
+
+def _link_state(value: int) -> Reading[LinkState]:
+    return _STATES.get(value) or Missing(Why.FAILED, f"NVLink state {value} is new to us")
+
+
+def _far_end(device: Device, index: int) -> Reading[FarEnd]:
+    unknown = Missing(Why.UNSUPPORTED, "NVML does not know the link's far end")
+    return then(device.get("NvLinkRemoteDeviceType", index), lambda t: _FAR_ENDS.get(t, unknown))
+
+
+def _far_address(info: Any) -> Reading[str]:
+    address = pci_address(info.busId)
+    if address is None or ":ff:ff." in address:
+        return Missing(Why.UNSUPPORTED, "the link's far end is hidden from this host")
+    return address
+
+
+def _c2c_links(device: Device, count: Reading[int]) -> Reading[tuple[C2cLink, ...]]:
+    if isinstance(count, Missing):
+        return count
+    status, speed = nv.NVML_FI_DEV_C2C_LINK_GET_STATUS, nv.NVML_FI_DEV_C2C_LINK_GET_MAX_BW
+    indices = range(min(count, _MAX_C2C_LINKS))
+    values = device.fields([(field, index) for index in indices for field in (status, speed)])
+    return tuple(
+        C2cLink(index=index, up=then(values[status, index], bool), speed_mbps=values[speed, index])
+        for index in indices
+    )
+
+
+def _fabric(device: Device) -> Reading[Fabric]:
+    for call, info in (
+        ("GpuFabricInfoV", nv.c_nvmlGpuFabricInfo_v3_t()),
+        ("GpuFabricInfoV", nv.c_nvmlGpuFabricInfo_v2_t()),
+        ("GpuFabricInfo", nv.c_nvmlGpuFabricInfo_t()),
+    ):
+        result: Reading[int] = device.get(call, ctypes.byref(info))
+        if not isinstance(result, Missing):
+            return _decode_fabric(info)
+        if result.why is not Why.ABSENT and result.code != nv.NVML_ERROR_INVALID_ARGUMENT:
+            break
+    return result
+
+
+def _decode_fabric(info: Any) -> Reading[Fabric]:
+    if info.state not in _FABRIC_STATES:
+        return Missing(Why.UNSUPPORTED, "the GPU is not on an NVSwitch fabric")
+    state = _FABRIC_STATES[info.state]
+    if state is not FabricState.COMPLETED:  # The other members are not valid yet.
+        return Fabric(state=state)
+    mask = getattr(info, "healthMask", 0)
+    problems = [name for shift, name in _HEALTH_FLAGS.items() if mask >> shift & 3 == 1]
+    if mask >> 8 & 0xF > 1:
+        problems.append("incorrect configuration")
+    if summary := _SUMMARY_PROBLEMS.get(getattr(info, "healthSummary", 0)):
+        problems.append(summary)
+    return Fabric(
+        state=state,
+        error=str(nv.NVMLError(info.status)) if info.status else "",
+        problems=tuple(problems),
+        cluster=bytes(info.clusterUuid).hex(),
+        clique=info.cliqueId,
+    )
