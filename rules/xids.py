@@ -43,8 +43,14 @@ class RecoveryAction(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_f
     action: Action
 
 
+class _Confirm(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    command: str
+    codes: tuple[int, ...] = ()  # Empty for every code.
+
+
 class _Catalogue(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     advice: dict[Action, str]
+    confirm: tuple[_Confirm, ...]
     unknown: XidEntry
     entry: tuple[XidEntry, ...]
     recovery: tuple[RecoveryAction, ...] = ()
@@ -70,6 +76,10 @@ def usual_advice(family: Family, action: Action) -> str:
 
 def advice_for(family: Family, entry: XidEntry) -> str:
     return entry.advice or usual_advice(family, entry.action)
+
+
+def ways_to_confirm(family: Family, code: int) -> list[str]:
+    return [way.command for way in _catalogue(family).confirm if code in (way.codes or (code,))]
 
 
 def recovery_action(value: int) -> RecoveryAction:

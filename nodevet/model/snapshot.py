@@ -26,6 +26,7 @@ class Snapshot(Struct, frozen=True, kw_only=True, omit_defaults=True):
     time: float | None = None
     boot_id: str | None = None
     simulated: bool = False
+    timeout_s: float | None = None  # Set when the readings were taken against a deadline.
     # Sections that list every such part of the node. Only these can prove that one is absent.
     complete: frozenset[str] = frozenset()
 

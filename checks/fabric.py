@@ -1,0 +1,96 @@
+"""The NVSwitches, and the service that sets them up."""
+
+from collections.abc import Iterator
+
+from nodevet.checks.node import Node
+from nodevet.checks.nvlink import links_of, uses_switches
+from nodevet.checks.outcome import NOT_APPLICABLE, PASS, Fault, Outcome
+from nodevet.checks.phrases import listed
+from nodevet.checks.registry import gpu_rule, rule
+from nodevet.model.findings import Evidence, Severity, Subject
+from nodevet.model.gpu import Fabric, FabricState, FarEnd, Gpu
+from nodevet.model.reading import Missing, Why, value_or
+from nodevet.rules.gpu_models import GPUS_PER_SWITCHED_BOARD, switches_per_board
+
+_PASSING_PROBLEMS = {"route recovery in progress"}
+
+
+def _is_on_fabric(gpu: Gpu, node: Node) -> bool:
+    if uses_switches(node):
+        return True
+    # From Blackwell on the switches are not on the PCI bus, and idle links name no far end.
+    model = node.model(gpu)
+    meshed = any(link.far_end is FarEnd.GPU for link in links_of(gpu))
+    return model is not None and model.nvlinks > 0 and not meshed
+
+
+@gpu_rule("nvlink.fabric")
+def fabric(gpu: Gpu, node: Node) -> Outcome:
+    state = gpu.fabric
+    if isinstance(state, Missing):
+        exists = gpu.architecture not in ("Pascal", "Volta", "Turing", "Ampere", "Ada")
+        applies = exists and state.why is not Why.UNSUPPORTED and _is_on_fabric(gpu, node)
+        return state if applies else NOT_APPLICABLE
+    subject, source = node.gpu_subject(gpu), gpu.cite("fabric")
+    if state.state is not FabricState.COMPLETED:
+        if not _is_on_fabric(gpu, node):
+            return NOT_APPLICABLE
+        just_booted = value_or(node.host.uptime_s, float("inf")) < node.thresholds.fabric_startup_s
+        starting = just_booted and state.state is FabricState.IN_PROGRESS
+        evidence = [Evidence("fabric registration", state.state.value, "completed", source)]
+        summary = "the GPU has not joined the NVLink fabric, so CUDA cannot start"
+        return Fault(subject, summary, evidence, Severity.WARN if starting else None)
+    if state.error:
+        evidence = [Evidence("fabric registration", state.error, "success", source)]
+        return Fault(subject, "the GPU failed to join the NVLink fabric", evidence)
+    if state.problems:
+        evidence = [Evidence("fabric health", listed(state.problems), "no flag raised", source)]
+        severity = Severity.WARN if set(state.problems) <= _PASSING_PROBLEMS else None
+        return Fault(subject, "the NVLink fabric is unhealthy", evidence, severity)
+    return PASS
+
+
+@rule("nvlink.fabric-manager")
+def fabric_manager(node: Node) -> Iterator[Outcome]:
+    switches = [s for s in node.nvswitches if value_or(s.driver, "nvidia").startswith("nvidia")]
+    managers = [nic for nic in value_or(node.snapshot.nics, ()) if nic.manages_nvswitches]
+    running = node.host.fabric_manager_running
+    if not (switches or managers) or not (node.all_gpus or node.gpus_on_bus):
+        yield NOT_APPLICABLE
+    elif isinstance(running, Missing):
+        yield running
+    elif running:
+        yield PASS
+    else:
+        states = [gpu.fabric for gpu in node.all_gpus if isinstance(gpu.fabric, Fabric)]
+        joined = bool(states) and all(each.state is FabricState.COMPLETED for each in states)
+        a_share = node.host.virtual is True and len(node.all_gpus) < GPUS_PER_SWITCHED_BOARD
+        yield Fault(
+            Subject("fabric manager"),
+            "the service that the NVSwitches need is not running",
+            [Evidence("nv-fabricmanager process", "none", "one", node.host.source)],
+            Severity.WARN if joined or a_share else None,
+            note="the GPUs joined the fabric before it stopped" if joined else "",
+        )
+
+
+@rule("nvlink.switch-count")
+def switch_count(node: Node) -> Iterator[Outcome]:
+    switches = node.nvswitches
+    expected, source = node.expect.nvswitches, "expect.nvswitches"
+    per_board = switches_per_board(value_or(switches[0].device, None)) if switches else None
+    gpus = max(len(node.gpus_on_bus), len(node.all_gpus))
+    if expected is None and per_board and not (node.host.virtual is True and gpus < 7):
+        boards = max(-(-len(switches) // per_board), gpus // GPUS_PER_SWITCHED_BOARD)
+        expected, source = boards * per_board, "this baseboard's design"
+    if expected is None:
+        yield NOT_APPLICABLE
+    elif len(switches) >= expected:
+        yield PASS
+    elif not node.is_complete("pci"):
+        yield Missing(Why.ABSENT, "the evidence does not list the whole PCI bus")
+    else:
+        evidence = [Evidence("on the PCI bus", str(len(switches)), str(expected), source)]
+        evidence += [Evidence("present", listed(s.address for s in switches))] if switches else []
+        summary = f"only {len(switches)} of {expected} NVSwitches are present"
+        yield Fault(Subject("baseboard"), summary, evidence)

@@ -1,0 +1,152 @@
+"""A snapshot and its expectations, arranged the way the checks ask about them."""
+
+from collections.abc import Callable, Iterable
+from fnmatch import fnmatchcase
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from nodevet.model.events import Event, Kind
+from nodevet.model.findings import Subject
+from nodevet.model.gpu import DriverState, Gpu
+from nodevet.model.pci import PciDevice, Role, card_of, pci_address
+from nodevet.model.rdma import Nic, Port
+from nodevet.model.reading import Missing, T, value_or
+from nodevet.model.snapshot import Snapshot
+from nodevet.rules.gpu_models import GpuModel, gpu_model
+from nodevet.rules.settings import Settings
+from nodevet.topology.pci_tree import PciTree
+
+_FOR_GUESTS = ("vfio-pci", "pci-stub", "pciback", "nvgrace_gpu_vfio_pci")
+
+
+class NicPort(NamedTuple):
+    nic: Nic
+    port: Port
+
+    @property
+    def label(self) -> str:
+        return self.nic.port_label(self.port)
+
+
+class Node:
+    def __init__(self, snapshot: Snapshot, settings: Settings) -> None:
+        self.snapshot = snapshot
+        self.host = snapshot.host
+        self.settings = settings
+        self.expect = settings.expect
+        self.thresholds = settings.thresholds
+        self.pci = PciTree(value_or(snapshot.pci, ()))
+        self.ignored: set[str] = set()
+        self._derived: dict[object, Any] = {}
+        self._patterns = [_squash(pci_address(p) or p) for p in settings.ignore.devices]
+        self.all_gpus = value_or(snapshot.gpus, ())
+        self.all_nics = [nic for nic in value_or(snapshot.nics, ()) if not nic.manages_nvswitches]
+        self.gpus = [g for g in self.all_gpus if not self.ignores(g.label, g.pci, g.uuid, g.serial)]
+        self.nics = [nic for nic in self.all_nics if not self.ignores(nic.name, nic.pci)]
+        ports = (NicPort(nic, port) for nic in self.nics for port in nic.ports)
+        self.ports = [each for each in ports if not self.ignores(each.label)]
+
+    def ignores(self, label: str, *aliases: object) -> bool:
+        if not self._patterns:
+            return False
+        names = [_squash(name) for name in (label, *aliases) if isinstance(name, str)]
+        hit = _squash(label) in map(_squash, self.ignored) or any(
+            fnmatchcase(name, pattern) for name in names for pattern in self._patterns
+        )
+        if hit:
+            self.ignored.add(label)
+        return hit
+
+    def once(self, derive: "Callable[[Node], T]") -> T:
+        """Something that several rules derive from the node, worked out only once."""
+        if derive not in self._derived:
+            self._derived[derive] = derive(self)
+        result: T = self._derived[derive]
+        return result
+
+    def is_complete(self, section: str) -> bool:
+        return section in self.snapshot.complete
+
+    def events(self, *kinds: Kind) -> list[Event]:
+        log = self.snapshot.log
+        return [] if isinstance(log, Missing) else [e for e in log.events if e.kind in kinds]
+
+    @cached_property
+    def gpus_on_bus(self) -> list[PciDevice]:
+        """Those for this host's own use, and not set aside for virtual machines."""
+        return [gpu for gpu in self.pci.with_role(Role.GPU) if gpu.driver not in _FOR_GUESTS]
+
+    @cached_property
+    def nvswitches(self) -> list[PciDevice]:
+        return self.pci.with_role(Role.NVSWITCH)
+
+    @cached_property
+    def has_no_gpu(self) -> bool:
+        """We looked, and nothing shows a GPU."""
+        if self.all_gpus or self.gpus_on_bus:
+            return False
+        state = self.snapshot.driver.state
+        if state in (DriverState.NO_LIBRARY, DriverState.READY):
+            return not isinstance(self.snapshot.gpus, Missing) or state is DriverState.NO_LIBRARY
+        no_word = isinstance(state, Missing) and not self.snapshot.stalls
+        return self.is_complete("pci") and (state is DriverState.NOT_LOADED or no_word)
+
+    def model(self, gpu: Gpu) -> GpuModel | None:
+        return gpu_model(value_or(gpu.device_id, None), value_or(gpu.name, None))
+
+    def like_gpus(self, gpu: Gpu) -> list[Gpu]:
+        """The other GPUs of the same model."""
+        return [other for other in self.gpus if other is not gpu and _same_model(gpu, other)]
+
+    @cached_property
+    def _gpus_by_card(self) -> dict[str, Gpu]:
+        return {card_of(gpu.pci): gpu for gpu in self.all_gpus if isinstance(gpu.pci, str)}
+
+    def gpu_at(self, address: str | None) -> Gpu | None:
+        return self._gpus_by_card.get(card_of(address)) if address else None
+
+    def gpu_subject(self, gpu: Gpu) -> Subject:
+        pci = value_or(gpu.pci, None)
+        name = value_or(gpu.name, None) or self._pci_name(pci)
+        facts = [("", name), ("module ", gpu.module_id), ("serial ", gpu.serial)]
+        return Subject(gpu.label, pci, _join(facts))
+
+    def port_subject(self, nic: Nic, port: Port | None = None) -> Subject:
+        pci = value_or(nic.pci, None)
+        facts = [("", value_or(nic.model, None) or self._pci_name(pci)), ("GUID ", nic.guid)]
+        return Subject(nic.port_label(port) if port else nic.name, pci, _join(facts))
+
+    def subject_at(self, address: str | None, kind: str) -> Subject:
+        """The name that an operator knows for an address. `kind` serves where nothing tells."""
+        if address is None:
+            return Subject(kind)
+        device = self.pci.devices.get(address)
+        if gpu := self.gpu_at(address):
+            return self.gpu_subject(gpu)
+        if nic := next((nic for nic in self.all_nics if nic.pci == address), None):
+            return self.port_subject(nic)
+        if drive := next((d for d in value_or(self.snapshot.nvme, ()) if d.pci == address), None):
+            return Subject(
+                drive.name, address, _join([("", drive.model), ("serial ", drive.serial)])
+            )
+        if device and device.role is not Role.OTHER:
+            kind = device.role.value
+        return Subject(f"{kind} {address}", address, self._pci_name(address) or "")
+
+    def _pci_name(self, address: str | None) -> str | None:
+        device = self.pci.devices.get(address or "")
+        return value_or(device.name, None) if device else None
+
+
+def _squash(name: str) -> str:
+    return name.replace(" ", "").lower()
+
+
+def _same_model(one: Gpu, other: Gpu) -> bool:
+    if isinstance(one.device_id, int) and isinstance(other.device_id, int):
+        return one.device_id == other.device_id
+    return value_or(one.name, None) == value_or(other.name, None)
+
+
+def _join(facts: Iterable[tuple[str, object]]) -> str:
+    return ", ".join(f"{label}{fact}" for label, fact in facts if isinstance(fact, str | int))

@@ -1,0 +1,160 @@
+"""Each GPU's NVLinks and C2C links."""
+
+from nodevet.checks.node import Node
+from nodevet.checks.outcome import NOT_APPLICABLE, PASS, Fault, Outcome
+from nodevet.checks.phrases import commonest, counted, listed
+from nodevet.checks.registry import gpu_rule
+from nodevet.model.findings import Action, Evidence, Severity
+from nodevet.model.gpu import FarEnd, Gpu, LinkState, NvLink
+from nodevet.model.reading import Missing, Why, value_or
+from nodevet.rules.gpu_models import GPUS_PER_SWITCHED_BOARD
+
+_SLOW_SHARE = 0.9
+_RETRAINING_COUNTERS = ("recovery", "integrity")
+_MOST_SHOWN = 6
+
+
+def links_of(gpu: Gpu) -> tuple[NvLink, ...]:
+    return value_or(gpu.nvlinks, ())
+
+
+def uses_switches(node: Node) -> bool:
+    return bool(node.nvswitches) or any(
+        link.far_end is FarEnd.SWITCH for gpu in node.all_gpus for link in links_of(gpu)
+    )
+
+
+def _links_up(gpu: Gpu) -> int:
+    return sum(link.is_up for link in links_of(gpu))
+
+
+def _no_links(gpu: Gpu) -> Outcome:
+    """For a GPU that lists no link to judge."""
+    if not isinstance(gpu.nvlinks, Missing):
+        return NOT_APPLICABLE
+    return NOT_APPLICABLE if gpu.nvlinks.why is Why.UNSUPPORTED else gpu.nvlinks
+
+
+@gpu_rule("nvlink.down")
+def link_down(gpu: Gpu, node: Node) -> Outcome:
+    links = gpu.nvlinks
+    if gpu.mig_enabled is True:
+        return NOT_APPLICABLE
+    if isinstance(links, Missing) and links.why is not Why.UNSUPPORTED:
+        return links
+    expected, source, severity = _expected_links(gpu, node)
+    up = _links_up(gpu)
+    if up >= expected:
+        return PASS if expected else NOT_APPLICABLE
+    if not uses_switches(node) and any(other.mig_enabled is True for other in node.all_gpus):
+        return NOT_APPLICABLE  # A peer in MIG mode takes both ends of its links down.
+    unread = [link.state for link in links_of(gpu) if isinstance(link.state, Missing)]
+    if up + len(unread) >= expected:
+        return unread[0]
+    if isinstance(links, Missing) and not any(map(_links_up, node.like_gpus(gpu))):
+        return links
+    evidence = [Evidence("links up", str(up), f"{expected}, {source}", gpu.cite("nvlinks"))]
+    down = [link for link in links_of(gpu) if link.state in (LinkState.DOWN, LinkState.BLOCKED)]
+    if down and up:
+        evidence.append(Evidence("down", "link " + listed(link.index for link in down)))
+    summary = f"{expected - up} of {expected} NVLinks {'is' if expected - up == 1 else 'are'} down"
+    if severity is Severity.FAIL:
+        return Fault(node.gpu_subject(gpu), summary, evidence)
+    advice = "nothing if this machine is given only part of a board; otherwise reset the GPU"
+    return Fault(node.gpu_subject(gpu), summary, evidence, severity, Action.WATCH, advice)
+
+
+def _expected_links(gpu: Gpu, node: Node) -> tuple[int, str, Severity]:
+    if node.expect.nvlinks_per_gpu is not None:
+        return node.expect.nvlinks_per_gpu, "from expect.nvlinks_per_gpu", Severity.FAIL
+    model, up = node.model(gpu), _links_up(gpu)
+    siblings = node.like_gpus(gpu)
+    best = max([up, *map(_links_up, siblings)])
+    designed = model.nvlinks if model else 0
+    switched = uses_switches(node)
+    if not designed:
+        linked_to = any(
+            link.is_up and isinstance(gpu.pci, str) and link.far_pci == gpu.pci
+            for other in siblings
+            for link in links_of(other)
+        )
+        unbridged = up == 0 and not switched and not linked_to
+        return (0 if unbridged else best), "as on its siblings", Severity.FAIL
+    if best >= designed or (up < best and (switched or up == 0)):
+        return best, "as on its siblings", Severity.FAIL
+    # Every GPU falls short of the design, which is a fault only if the whole board is ours.
+    assert model is not None
+    whole_board = (
+        len(siblings) + 1 >= GPUS_PER_SWITCHED_BOARD
+        or bool(node.nvswitches)
+        or (node.host.virtual is False and bool(model.board_sizes))
+    )
+    severity = Severity.INFO if node.host.virtual is True else Severity.WARN
+    return designed, f"by design on {model.name}", Severity.FAIL if whole_board else severity
+
+
+@gpu_rule("nvlink.slow")
+def link_slow(gpu: Gpu, node: Node) -> Outcome:
+    awake = [link for link in links_of(gpu) if link.state is LinkState.UP]
+    if not awake:
+        return _no_links(gpu)
+    speeds = _speeds(gpu)
+    if not speeds:
+        unread = awake[0].speed_mbps
+        return unread if isinstance(unread, Missing) else Missing(Why.FAILED, "link speeds read 0")
+    model = node.model(gpu)
+    nominal = model.nvlink_gbs * 1000 if model else 0
+    like = [speed for each in (gpu, *node.like_gpus(gpu)) for speed in _speeds(each).values()]
+    usual = max(like) if nominal else commonest(sorted(like, reverse=True))
+    by_siblings = any(speed < usual * _SLOW_SHARE for speed in speeds.values())
+    expected = usual if by_siblings else nominal
+    slow = {index: speed for index, speed in speeds.items() if speed < expected * _SLOW_SHARE}
+    if not slow:
+        return PASS
+    wanted = f"{expected / 1000:g} GB/s, {'as on like links' if by_siblings else 'by design'}"
+    evidence = [
+        Evidence(f"link {index}", f"{speed / 1000:g} GB/s", wanted, gpu.cite("nvlinks"))
+        for index, speed in list(slow.items())[:_MOST_SHOWN]
+    ]
+    summary = f"{counted(len(slow), 'NVLink')} trained below full speed"
+    return Fault(node.gpu_subject(gpu), summary, evidence, None if by_siblings else Severity.WARN)
+
+
+def _speeds(gpu: Gpu) -> dict[int, int]:
+    awake = (link for link in links_of(gpu) if link.state is LinkState.UP)
+    return {link.index: speed for link in awake if (speed := value_or(link.speed_mbps, 0))}
+
+
+@gpu_rule("nvlink.errors")
+def link_errors(gpu: Gpu, node: Node) -> Outcome:
+    links = [link for link in links_of(gpu) if link.is_up or not isinstance(link.errors, Missing)]
+    if not links:
+        return _no_links(gpu)
+    limits = node.thresholds
+    evidence = []
+    for link in links:
+        for name, count in value_or(link.errors, ()):
+            retrained = name in _RETRAINING_COUNTERS
+            limit = limits.nvlink_recoveries if retrained else limits.nvlink_corrected_errors
+            if count >= limit:
+                what, wanted = f"link {link.index} {name} errors", f"fewer than {limit:,}"
+                evidence.append(Evidence(what, f"{count:,}", wanted, link.cite("errors")))
+    if evidence:
+        return Fault(node.gpu_subject(gpu), "NVLink errors were counted", evidence[:_MOST_SHOWN])
+    return next((link.errors for link in links if isinstance(link.errors, Missing)), PASS)
+
+
+@gpu_rule("nvlink.c2c-down")
+def c2c_down(gpu: Gpu, node: Node) -> Outcome:
+    links, model = gpu.c2c_links, node.model(gpu)
+    superchip = model is not None and model.form == "superchip"
+    if isinstance(links, Missing):
+        return links if superchip else NOT_APPLICABLE
+    down = [link.index for link in links if link.up is False]
+    # The same die on an x86 board can list C2C links that are never brought up.
+    if not links or (len(down) == len(links) and not superchip):
+        return NOT_APPLICABLE
+    if not down:
+        return next((link.up for link in links if isinstance(link.up, Missing)), PASS)
+    evidence = [Evidence("down", f"link {listed(down)}", "none", gpu.cite("c2c_links"))]
+    return Fault(node.gpu_subject(gpu), f"{len(down)} of {len(links)} C2C links down", evidence)

@@ -1,0 +1,116 @@
+"""Tells the ports that GPU jobs depend on (rails) from spares, with no configuration."""
+
+from collections import Counter
+from collections.abc import Callable
+from enum import Enum
+
+from nodevet.checks.node import NicPort, Node
+from nodevet.model.rdma import Nic, Port, PortState
+from nodevet.model.reading import Missing, value_or
+
+_FULL_SETS = (4, 8, 16, 32)
+
+
+class Need(Enum):
+    RAIL = "rail"
+    UNSURE = "unsure"
+    SPARE = "spare"
+
+
+def is_active(port: Port) -> bool:
+    return port.state is PortState.ACTIVE
+
+
+def has_been_used(port: Port) -> bool:
+    downs = dict(value_or(port.errors, ())).get("link_downed", 0)
+    return bool(downs or value_or(port.received_bytes, 0))
+
+
+def same_adapter_model(one: Nic, other: Nic) -> bool:
+    pairs = ((one.model, other.model), (one.board, other.board))
+    return all(
+        a == b for a, b in pairs if not isinstance(a, Missing) and not isinstance(b, Missing)
+    )
+
+
+def like_ports(this: NicPort, node: Node) -> list[NicPort]:
+    """Ports of the same adapter model and link layer, this one included."""
+    return [
+        other
+        for other in node.ports
+        if same_adapter_model(this.nic, other.nic)
+        and value_or(other.port.link_layer, None) == value_or(this.port.link_layer, None)
+    ]
+
+
+def _gpus_by_switch(node: Node) -> Counter[str | None]:
+    gpus = Counter(node.pci.outermost_switch(gpu.address) for gpu in node.gpus_on_bus)
+    del gpus[None]
+    return gpus
+
+
+def _switch(nic: Nic, node: Node) -> str | None:
+    return node.pci.outermost_switch(value_or(nic.pci, ""))
+
+
+def is_beside_gpu(nic: Nic, node: Node) -> bool | None:
+    """None where the wiring tells nothing: it is hidden, or no adapter shares a GPU's switch."""
+    gpus = node.once(_gpus_by_switch)
+    if isinstance(nic.pci, Missing) or not any(_switch(other, node) in gpus for other in node.nics):
+        return None
+    return _switch(nic, node) in gpus
+
+
+def need_for(this: NicPort, node: Node, is_well: Callable[[Port], bool], used: bool) -> Need:
+    """How much jobs need a port that fails `is_well`. `used` says that it once carried traffic."""
+    beside = is_beside_gpu(this.nic, node)
+    if beside is None:
+        return _by_numbers(this, node, is_well, used)
+    if not beside:
+        return Need.UNSURE if used else Need.SPARE
+    return _by_wiring(this, node, is_well, used)
+
+
+def _position(each: NicPort) -> tuple[int, str]:
+    """Which socket of its card: sites cable the same one on every card."""
+    return each.port.number, value_or(each.nic.pci, "")[-1:]
+
+
+def _by_wiring(this: NicPort, node: Node, is_well: Callable[[Port], bool], used: bool) -> Need:
+    """A rail's switch has fewer good ports than the other GPU switches have."""
+    gpus, home = node.once(_gpus_by_switch), _switch(this.nic, node)
+    like = [p for p in node.ports if same_adapter_model(this.nic, p.nic)]
+    like = [p for p in like if _switch(p.nic, node) in gpus]
+    well = [p for p in like if is_well(p.port)]
+    good = Counter(_switch(p.nic, node) for p in well)
+    others = {_switch(p.nic, node) for p in like} - {home}
+    ahead = sum(good[switch] > good[home] for switch in others)
+    cabled = {_position(p) for p in well}
+    suspects = [p for p in like if _switch(p.nic, node) == home and not is_well(p.port)]
+    if not used and _position(this) not in cabled:
+        if well and (not ahead or any(_position(p) in cabled for p in suspects)):
+            return Need.SPARE
+        if not well:
+            return Need.UNSURE
+    short = good[home] < gpus[home]
+    if ahead * 3 >= len(others) * 2 and (ahead or (short and well)):
+        return Need.RAIL
+    if used and short and (ahead or not good[home]):
+        return Need.RAIL
+    return Need.UNSURE if used or short or ahead * 2 >= len(others) > 0 else Need.SPARE
+
+
+def _by_numbers(this: NicPort, node: Node, is_well: Callable[[Port], bool], used: bool) -> Need:
+    """Rails come in sets of 4, 8, 16 or 32, so seven good ports mean that the eighth is one."""
+    peers = [p.port for p in like_ports(this, node) if _position(p) == _position(this)]
+    rates = Counter(value_or(port.rate_gbps, 0) for port in peers if is_well(port))
+    well = max(rates.values(), default=0)
+    unwell = sum(not is_well(port) for port in peers)
+    full = next((size for size in _FULL_SETS if size >= well), well)
+    gpus = max(len(node.gpus_on_bus), len(node.all_gpus))
+    per_gpu_already = node.is_complete("gpus") and well >= gpus and (not gpus or well % gpus == 0)
+    if unwell < well < full <= well + unwell and not per_gpu_already:
+        return Need.RAIL
+    anything_active = any(is_active(p.port) for p in node.ports)
+    whole_set = well == full and (well >= 8 or per_gpu_already)
+    return Need.SPARE if anything_active and not used and (not well or whole_set) else Need.UNSURE

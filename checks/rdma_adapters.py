@@ -1,0 +1,101 @@
+"""Each RDMA adapter: its firmware, and what its driver logged."""
+
+from collections.abc import Iterator
+
+from nodevet.checks.logged import judge_events, quote, rebooted_since
+from nodevet.checks.node import Node
+from nodevet.checks.outcome import NOT_APPLICABLE, PASS, Fault, Outcome, Unread
+from nodevet.checks.phrases import commonest
+from nodevet.checks.rails import same_adapter_model
+from nodevet.checks.registry import rule
+from nodevet.model.events import Event, Kind
+from nodevet.model.findings import Action, Evidence, Severity
+from nodevet.model.pci import Role, card_of
+from nodevet.model.reading import Missing, value_or
+
+_WARNINGS = {
+    Kind.NIC_CABLE: ("a cable or transceiver error was logged", Severity.WARN, Action.CHECK_CABLE),
+    Kind.NIC_TX_TIMEOUT: ("a send queue stalled", Severity.WARN, Action.WATCH),
+    Kind.NIC_POWER: (
+        "the adapter says that its slot gives too little power",
+        Severity.INFO,
+        Action.NONE,
+    ),
+}
+
+
+@rule("ib.firmware-mixed")
+def firmware_mixed(node: Node) -> Iterator[Outcome]:
+    if isinstance(node.snapshot.nics, Missing):
+        yield node.snapshot.nics
+    for nic in node.nics:
+        like = [other for other in node.nics if same_adapter_model(nic, other)]
+        versions = [other.firmware for other in like if isinstance(other.firmware, str)]
+        if len(like) < 2:
+            yield NOT_APPLICABLE
+        elif isinstance(nic.firmware, Missing):
+            yield Unread(nic.firmware, nic.name)
+        elif nic.firmware == (usual := commonest(sorted(versions, reverse=True))):
+            yield PASS
+        else:
+            expected = f"{usual}, as on {versions.count(usual)} of {len(versions)} like adapters"
+            evidence = [Evidence("firmware", nic.firmware, expected, nic.cite("firmware"))]
+            yield Fault(node.port_subject(nic), "the firmware differs from its siblings'", evidence)
+
+
+@rule("ib.adapter-failed")
+def adapter_failed(node: Node) -> Iterator[Outcome]:
+    def describe(events: list[Event]) -> Fault:
+        subject = node.subject_at(events[0].pci, "NIC")
+        return Fault(subject, "the adapter's firmware has failed", [quote(events)])
+
+    named = set()
+    for outcome in judge_events(node, node.events(Kind.NIC_FAILED), describe, _recovered):
+        if isinstance(outcome, Fault) and outcome.severity is None:
+            named.add(outcome.subject.pci)
+        yield outcome
+    yield from (fault for fault in _without_rdma_device(node) if fault.subject.pci not in named)
+
+
+def _recovered(event: Event, node: Node) -> str | None:
+    for later in node.events(Kind.NIC_RECOVERED):
+        if later.pci == event.pci and later.last.order > event.last.order:
+            return "the driver has logged since that the adapter recovered"
+    return rebooted_since(event, node)
+
+
+def _without_rdma_device(node: Node) -> Iterator[Fault]:
+    nics = value_or(node.snapshot.nics, ())
+    if not node.is_complete("nics") or any(isinstance(nic.pci, Missing) for nic in nics):
+        return
+    # Bonded ports share one device, and can span cards.
+    if any("bond" in nic.name for nic in nics):
+        return
+    served = {card_of(nic.pci) for nic in nics if isinstance(nic.pci, str)}
+    cards = {card_of(d.address): d for d in reversed(node.pci.with_role(Role.NIC))}
+    for card, device in cards.items():
+        kind = (device.vendor, device.device, device.class_code)
+        like = [c for c, d in cards.items() if (d.vendor, d.device, d.class_code) == kind]
+        working = sum(other in served for other in like)
+        for_guest = "vfio" in value_or(device.driver, "")
+        if card not in served and working * 2 > len(like) and not for_guest:
+            evidence = [
+                Evidence("RDMA device", "none", f"one, as on {working} like adapters", "sysfs"),
+                Evidence(
+                    "kernel driver", value_or(device.driver, "none"), source=device.cite("driver")
+                ),
+            ]
+            summary = "the adapter is on the PCI bus but has no RDMA device"
+            yield Fault(node.subject_at(device.address, "NIC"), summary, evidence)
+
+
+@rule("ib.adapter-warning")
+def adapter_warning(node: Node) -> Iterator[Outcome]:
+    def describe(events: list[Event]) -> Fault:
+        summary, severity, action = _WARNINGS[events[0].kind]
+        advice = "nothing, unless the adapter also misbehaves" if action is Action.NONE else None
+        subject = node.subject_at(events[0].pci, "NIC")
+        return Fault(subject, summary, [quote(events)], severity, action, advice)
+
+    for kind in _WARNINGS:
+        yield from judge_events(node, node.events(kind), describe)
