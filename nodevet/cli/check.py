@@ -1,0 +1,123 @@
+"""nodevet check"""
+
+import time
+from collections.abc import Collection, Iterable
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from nodevet.cli import console
+from nodevet.cli.completion import complete_rule
+from nodevet.cli.exits import Format, exit_code
+from nodevet.cli.live_options import (
+    DEFAULT_TIMEOUT_S,
+    ConfigOption,
+    RootOption,
+    TimeoutOption,
+    load_settings,
+    open_root,
+)
+from nodevet.model.errors import InputError
+
+if TYPE_CHECKING:
+    from nodevet.model.findings import Report
+
+RuleGlobs = list[str] | None
+
+
+def check(
+    context: typer.Context,
+    as_json: Annotated[bool, typer.Option("--json", help="The same as --format json.")] = False,
+    output: Annotated[
+        Format | None,
+        typer.Option("--format", help="nagios and npd use those systems' own exit codes."),
+    ] = None,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Exit as for a failure on a warning.")
+    ] = False,
+    verbose: Annotated[
+        bool, typer.Option("--verbose", "-v", help="Show every finding and rule in full.")
+    ] = False,
+    timeout: TimeoutOption = DEFAULT_TIMEOUT_S,
+    only: Annotated[
+        RuleGlobs,
+        typer.Option(
+            metavar="RULE-GLOB",
+            help="Run only these rules, such as 'ib.*'.",
+            autocompletion=complete_rule,
+        ),
+    ] = None,
+    skip: Annotated[
+        RuleGlobs,
+        typer.Option(
+            metavar="RULE-GLOB", help="Leave these rules out.", autocompletion=complete_rule
+        ),
+    ] = None,
+    since: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="Leave out older log lines: 2h, 03:12 or an ISO time."),
+    ] = None,
+    config: ConfigOption = None,
+    root: RootOption = None,
+    demo: Annotated[
+        bool, typer.Option("--demo", help="Judge a simulated node with a fault.")
+    ] = False,
+) -> None:
+    """Say whether this node is fit for the next job and, if not, what is at fault.
+
+    Exits 0 on pass or warn, 1 on fail, 2 on wrong usage, and 3 if it could not judge.
+    """
+    from nodevet.checks.engine import judge
+
+    if as_json and output not in (None, Format.JSON):
+        raise InputError("--json and --format ask for different formats")
+    if demo and root is not None:
+        raise InputError("--demo reads no node, so it takes no --root")
+    output = Format.JSON if as_json else output or Format.TEXT
+    earliest = None
+    if since is not None:
+        from nodevet.cli.times import parse_time
+
+        earliest = parse_time(since, time.time(), "--since")
+    tree = open_root(root, timeout)
+    settings = load_settings(config, None if demo else tree)
+    rules = _select_rules(only or (), [*(skip or ()), *settings.ignore.rules])
+    if demo:
+        from nodevet.agent.simulated import simulate
+
+        snapshot = simulate("demo", time.time(), earliest)
+    else:
+        from nodevet.agent.collectors.live import take_snapshot
+
+        snapshot = take_snapshot(tree, timeout, context.obj.started, earliest)
+    for crash in snapshot.crashes:
+        console.tell(f"a reader crashed: {crash}")
+    report = judge(snapshot, settings, rules)
+    console.show(_render(report, output, verbose))
+    raise typer.Exit(exit_code(report.verdict, output, strict))
+
+
+def _select_rules(only: Collection[str], skip: Iterable[str]) -> set[str]:
+    from nodevet.checks.all_rules import CHECKS
+    from nodevet.rules.rule_docs import matching_rules
+
+    rules = matching_rules(only, CHECKS, "--only") if only else set(CHECKS)
+    rules -= matching_rules(skip, CHECKS, "--skip")
+    if not rules:
+        raise InputError("every rule is left out, so there is nothing to check")
+    return rules
+
+
+def _render(report: "Report", output: Format, verbose: bool) -> object:
+    if output is Format.JSON:
+        from nodevet.report.as_json import dump, report_document
+
+        return dump(report_document(report))
+    from nodevet.report import as_line, as_text
+
+    if output is Format.TEXT:
+        page = console.new_page()
+        as_text.write_report(page, report, verbose)
+        return page
+    writers = {Format.LINE: as_line.as_line, Format.NAGIOS: as_line.as_nagios}
+    return writers.get(output, as_line.as_npd)(report)

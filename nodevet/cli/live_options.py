@@ -1,0 +1,58 @@
+"""The options of every command that reads the live node."""
+
+import os
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from nodevet.model.errors import InputError
+
+if TYPE_CHECKING:
+    from nodevet.agent.collectors.tree import DirectoryTree
+    from nodevet.rules.settings import Settings
+
+DEFAULT_CONFIG = "etc/nodevet/config.toml"
+DEFAULT_TIMEOUT_S = 25.0
+_LONGEST_TIMEOUT_S = 86400
+
+ConfigOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="FILE", help=f"A TOML config. By default /{DEFAULT_CONFIG}, if it exists."
+    ),
+]
+RootOption = Annotated[
+    str | None,
+    typer.Option(metavar="DIR", help="Where /sys, /proc and /dev/kmsg are, if not under /."),
+]
+TimeoutOption = Annotated[
+    float, typer.Option(metavar="S", help="Give up on readings after this many seconds.")
+]
+
+
+def open_root(root: str | None, timeout: float) -> "DirectoryTree":
+    from nodevet.agent.collectors.tree import DirectoryTree
+
+    if not 0 < timeout <= _LONGEST_TIMEOUT_S:
+        raise InputError(
+            f"--timeout must be above 0 and at most {_LONGEST_TIMEOUT_S}, not {timeout:g}"
+        )
+    if root is not None and not os.path.isdir(root):
+        problem = "is not a directory" if os.path.exists(root) else "does not exist"
+        raise InputError(
+            f"--root: {root} {problem}", help="name the folder that holds sys and proc"
+        )
+    return DirectoryTree(root or "/")
+
+
+def load_settings(config: str | None, tree: "DirectoryTree | None") -> "Settings":
+    """The default config belongs to the node under `tree`, and to no other evidence."""
+    from nodevet.rules.settings import Settings
+
+    if config is None and tree is not None and tree.exists(DEFAULT_CONFIG):
+        config = tree.path(DEFAULT_CONFIG)
+    if config is None:
+        return Settings()
+    from nodevet.rules.config import load_config
+
+    return load_config(config)

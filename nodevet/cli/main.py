@@ -1,0 +1,50 @@
+"""The entry point. It turns every failure of ours into a message and the right exit code."""
+
+import os
+import sys
+import time
+from types import SimpleNamespace
+from typing import NoReturn
+
+_CRASHED = 3  # Python's own 1 would drain the node.
+
+
+def main() -> NoReturn:
+    started = time.monotonic()
+    try:
+        code = _run(started)
+    except Exception as error:  # Even the imports can fail, in a broken installation.
+        if os.environ.get("NODEVET_TRACEBACK"):
+            import traceback
+
+            traceback.print_exc()
+        print(f"error: nodevet itself failed: {error!a}", file=sys.stderr)
+        print("help: this is a bug; NODEVET_TRACEBACK=1 shows where", file=sys.stderr)
+        code = _CRASHED
+    sys.exit(code)
+
+
+def _run(started: float) -> int:
+    import typer
+
+    from nodevet.cli import console
+    from nodevet.cli.app import app
+    from nodevet.cli.exits import Format, usage_exit_code
+    from nodevet.model.errors import InputError
+
+    # The parser may be what failed, so the format is found without it.
+    words = " ".join(sys.argv[1:]).replace("=", " ")
+    output = Format.NAGIOS if "--format nagios" in words else Format.TEXT
+    try:
+        app(prog_name="nodevet", obj=SimpleNamespace(started=started))
+    except InputError as error:
+        console.tell(str(error), "error")
+        if error.help:
+            console.tell(error.help, "help")
+        if output is Format.NAGIOS:
+            console.show("NODEVET UNKNOWN - wrong usage or a bad config")
+        return usage_exit_code(output)
+    except SystemExit as stop:
+        parser_objected = stop.code == 2 and not isinstance(stop.__context__, typer.Exit)
+        return usage_exit_code(output) if parser_objected else int(stop.code or 0)
+    return 0

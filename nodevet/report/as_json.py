@@ -1,0 +1,62 @@
+"""A report as the JSON of the command-line contract."""
+
+import time
+from typing import Any
+
+import msgspec
+
+from nodevet.model.findings import Finding, NotChecked, Report
+
+SCHEMA = 1
+
+
+def report_document(report: Report) -> dict[str, Any]:
+    return {
+        "schema": SCHEMA,
+        "host": report.host,
+        "time": None if report.time is None else iso_time(report.time),
+        "simulated": report.simulated,
+        "verdict": report.verdict.value,
+        "inventory": msgspec.to_builtins(report.inventory),
+        "findings": [_finding(finding) for finding in report.findings],
+        "not_checked": [_not_checked(gap) for gap in report.not_checked],
+        "events": msgspec.to_builtins(report.events),
+        "rules": {rule: status.value for rule, status in report.statuses.items()},
+        "ignored": report.ignored,
+    }
+
+
+def iso_time(seconds: float) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
+
+
+def dump(document: object) -> str:
+    """ASCII only, so that no byte of outside text can act on a terminal."""
+    import json
+
+    return json.dumps(document, indent=2).replace("\x7f", "\\u007f")
+
+
+def _finding(finding: Finding) -> dict[str, Any]:
+    return {
+        "rule": finding.rule,
+        "severity": finding.severity.value,
+        "device": finding.subject.device,
+        "pci": finding.subject.pci,
+        "part": finding.subject.detail or None,
+        "summary": finding.summary,
+        "evidence": msgspec.to_builtins(finding.evidence),
+        "note": finding.note or None,
+        "action": finding.action.value,
+        "advice": finding.advice,
+    }
+
+
+def _not_checked(gap: NotChecked) -> dict[str, Any]:
+    return {
+        "rule": gap.rule,
+        "reason": gap.reason,
+        "remedy": gap.remedy or None,
+        "devices": gap.devices,
+        "blinding": gap.blinding,
+    }

@@ -1,0 +1,119 @@
+"""Builds the snapshot of a simulated node before anything happens to it."""
+
+from nodevet.model.gpu import Driver, DriverState
+from nodevet.model.host import Disk, Host, MemoryController, NvmeController
+from nodevet.model.rdma import ERROR_COUNTER_CEILINGS, ETHERNET, LINK_UP, Nic, Port, PortState
+from nodevet.model.snapshot import Snapshot
+from nodevet.sim.gpus import healthy_gpu
+from nodevet.sim.pci_bus import SOURCE, Bus
+from nodevet.sim.scenario import NodeSpec
+
+UPTIME_S = 3 * 86400.0
+
+
+def healthy_node(spec: NodeSpec) -> Snapshot:
+    bus = Bus(spec)
+    functions = [
+        (f"{card[:-1]}{function}", function == 0 and card in bus.nics)
+        for card in (*bus.nics, *bus.far_nics)
+        for function in range(spec.nic_functions)
+    ]
+    return Snapshot(
+        hostname=spec.hostname,
+        boot_id="51b00000-0000-4000-8000-00000000b007",
+        simulated=True,
+        complete=frozenset({"gpus", "pci", "nics"}),
+        driver=Driver(
+            source=SOURCE,
+            state=DriverState.READY,
+            version=spec.driver,
+            library_version=f"12.{spec.driver}",
+            cuda_version="12.8",
+        ),
+        gpus=tuple(healthy_gpu(spec, bus, index) for index in range(spec.gpus)),
+        pci=tuple(sorted(bus.devices, key=lambda device: device.address)),
+        nics=tuple(_nic(spec, number, *function) for number, function in enumerate(functions)),
+        nvme=tuple(_drive(number, address) for number, address in enumerate(bus.drives)),
+        memory_controllers=tuple(
+            MemoryController(source=SOURCE, name=f"mc{socket}", corrected=0, uncorrected=0)
+            for socket in range(spec.sockets)
+        ),
+        disks=(
+            Disk(
+                mount="/",
+                device="/dev/nvme0n1p2",
+                filesystem="ext4",
+                read_only=False,
+                total_bytes=1 << 40,
+                free_bytes=1 << 39,
+                free_inodes=1 << 20,
+            ),
+        ),
+        host=_host(spec),
+    )
+
+
+def _host(spec: NodeSpec) -> Host:
+    return Host(
+        source=SOURCE,
+        vendor=spec.vendor,
+        product=spec.product,
+        serial="SIM0000001",
+        bios="1.0",
+        kernel="6.8.0",
+        uptime_s=UPTIME_S,
+        virtual=spec.virtual,
+        cpus=spec.sockets * 16,
+        memory_total_bytes=spec.sockets << 40,
+        memory_available_bytes=spec.sockets << 39,
+        modules=("nvidia", "nvidia_uvm", "nvidia_peermem", "mlx5_core", "mlx5_ib", "nvme"),
+        nvidia_module_version=spec.driver,
+        sees_all_gpus=True,
+        sees_all_processes=True,
+        fabric_manager_running=spec.wiring == "switch" and not spec.c2c_links,
+    )
+
+
+def _nic(spec: NodeSpec, number: int, address: str, cabled: bool) -> Nic:
+    roce = spec.link_layer == ETHERNET
+    guid = f"51b0:0000:0000:{number + 1:04x}"
+    gids = [f"fe80:0000:0000:0000:{guid}"]
+    if roce and cabled:
+        gids.append(f"0000:0000:0000:0000:0000:ffff:c000:02{number + 1:02x}")
+    port = Port(
+        source=SOURCE,
+        number=1,
+        state=PortState.ACTIVE if cabled else PortState.DOWN,
+        physical_state=LINK_UP if cabled else "Disabled",
+        link_layer=spec.link_layer,
+        rate_gbps=spec.rate_gbps if cabled else 10.0,
+        lid=number + 10 if cabled and not roce else 0,
+        sm_lid=int(cabled and not roce),
+        gids=tuple(gids),
+        errors=tuple((name, 0) for name in ERROR_COUNTER_CEILINGS),
+        sent_bytes=0,
+        received_bytes=0,
+    )
+    return Nic(
+        source=SOURCE,
+        name=f"mlx5_{number}",
+        pci=address,
+        model=spec.nic_model,
+        board="MT_0000000838",
+        firmware="28.41.1000",
+        guid=guid,
+        ports=(port,),
+    )
+
+
+def _drive(number: int, address: str) -> NvmeController:
+    return NvmeController(
+        source=SOURCE,
+        name=f"nvme{number}",
+        pci=address,
+        state="live",
+        transport="pcie",
+        model="Simulated drive",
+        serial=f"SIMNVME{number:04}",
+        firmware="1.0",
+    )

@@ -1,0 +1,171 @@
+"""A simulated node as a scenario's changes leave it."""
+
+from collections.abc import Callable
+from fnmatch import fnmatchcase
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from nodevet.model.errors import InputError
+from nodevet.model.pci import Role, card_of
+from nodevet.model.reading import Missing, Why, value_or
+from nodevet.model.snapshot import Snapshot
+from nodevet.rules.user_toml import require_known
+from nodevet.sim.healthy import UPTIME_S, healthy_node
+from nodevet.sim.scenario import Change, Scenario
+
+# The word that picks a part: the snapshot's section, and the field that names its members.
+_SECTIONS = {
+    "gpu": ("gpus", "index"),
+    "nic": ("nics", "name"),
+    "pci": ("pci", "address"),
+    "nvme": ("nvme", "name"),
+    "disk": ("disks", "mount"),
+    "edac": ("memory_controllers", "name"),
+}
+_INNER = {"link": ("nvlinks", "index"), "c2c": ("c2c_links", "index"), "port": ("ports", "number")}
+_STEPS_UP = {"pci": 0, "slot": 1, "uplink": 2, "root-port": -1}
+_AS_NVML_SEES_IT = {"width": "pcie_width", "generation": "pcie_generation"}
+
+
+class LogLine(NamedTuple):
+    uptime_s: float
+    text: str
+
+
+class CallFault(NamedTuple):
+    """Only a real NVML library can act this out, so only the test rig does."""
+
+    pci: str | None  # None for every GPU, and for calls that concern none.
+    call: str
+    answer: str
+    delay_ms: int
+
+
+class World:
+    def __init__(self, scenario: Scenario, elapsed_s: float = 0) -> None:
+        self._node = healthy_node(scenario.node)
+        self.log = [LogLine(0, "Linux version 6.8.0 (simulated)")]
+        self.log.append(
+            LogLine(20, f"NVRM: loading NVIDIA UNIX Kernel Module  {scenario.node.driver}")
+        )
+        self.call_faults: list[CallFault] = []
+        for change in scenario.changes:
+            if change.after_s <= elapsed_s:
+                self.apply(change)
+
+    @property
+    def snapshot(self) -> Snapshot:
+        """Without its log. Scenarios keep a GPU's first number, but NVML closes the gaps."""
+        gpus = (replace(gpu, index=n) for n, gpu in enumerate(value_or(self._node.gpus, ())))
+        return replace(self._node, gpus=tuple(gpus))
+
+    def apply(self, change: Change) -> None:
+        words = change.part.split()
+        if words in (["host"], ["driver"]):
+            part = _changed(getattr(self._node, words[0]), change.set)
+            self._node = replace(self._node, **{words[0]: part})
+        if len(words) < 2:
+            self._happen(change, None)
+            return
+        if words[0] == "nvswitch":
+            switches = [d for d in self._members("pci") if d.role is Role.NVSWITCH]
+            words[:2] = "pci", switches[int(words[1])].address
+        section, key = _SECTIONS[words[0]]
+        parts = [p for p in self._members(section) if fnmatchcase(str(getattr(p, key)), words[1])]
+        if not parts:
+            raise InputError(f"the scenario has no part {change.part!r}")
+        for part in parts:
+            address = value_or(getattr(part, "address", getattr(part, "pci", None)), None)
+            if words[2:] and words[2] in _STEPS_UP:
+                address = self._above(str(address), _STEPS_UP[words[2]])
+            if section == "pci" or (words[2:] and words[2] in _STEPS_UP):
+                self._change_pci(str(address), change)
+            elif change.remove and address:
+                self._change_pci(address, change)
+            else:
+                self._change_member(section, part, words[2:], change)
+            self._happen(change, address)
+
+    def _members(self, section: str) -> tuple[Any, ...]:
+        return tuple(value_or(getattr(self._node, section), ()))
+
+    def _rewrite(self, section: str, edit: Callable[[Any], Any]) -> None:
+        """`edit` returns each member's replacement, or None to remove it."""
+        members = tuple(filter(None, map(edit, self._members(section))))
+        self._node = replace(self._node, **{section: members})
+
+    def _above(self, address: str, steps: int) -> str:
+        parents = {device.address: device.parent for device in self._members("pci")}
+        while steps and parents[address]:
+            address, steps = parents[address], steps - 1
+        return address
+
+    def _change_member(self, section: str, part: Any, inner: list[str], change: Change) -> None:
+        if inner:
+            field, key = _INNER[inner[0]]
+            members = tuple(
+                _changed(each, change.set)
+                if fnmatchcase(str(getattr(each, key)), inner[1])
+                else each
+                for each in getattr(part, field)
+            )
+            new = replace(part, **{field: members})
+        else:
+            new = None if change.unlist or change.remove else _changed(part, change.set)
+        self._rewrite(section, lambda each: new if each is part else each)
+
+    def _change_pci(self, address: str, change: Change) -> None:
+        if change.remove:
+            self._unplug(address)
+            return
+        self._rewrite("pci", lambda d: _changed(d, change.set) if d.address == address else d)
+        # Both ends of a link, every function of the card, and NVML all see the same link.
+        link = {name: value for name, value in change.set.items() if name in _AS_NVML_SEES_IT}
+        slot = self._above(address, 1)
+        self._rewrite("pci", lambda d: _changed(d, link) if slot in (d.address, d.parent) else d)
+        seen = {_AS_NVML_SEES_IT[name]: value for name, value in link.items()}
+        self._rewrite("gpus", lambda gpu: _changed(gpu, seen) if gpu.pci == address else gpu)
+
+    def _unplug(self, address: str) -> None:
+        devices = self._members("pci")
+        bridge = any(d.address == address and d.role is Role.BRIDGE for d in devices)
+        gone = (
+            {address}
+            if bridge
+            else {d.address for d in devices if card_of(d.address) == card_of(address)}
+        )
+        for device in devices:  # In bus order, so parents come first.
+            if device.parent in gone:
+                gone.add(device.address)
+        self._rewrite("pci", lambda device: None if device.address in gone else device)
+        for section in ("gpus", "nics", "nvme"):
+            self._rewrite(section, lambda part: None if part.pci in gone else part)
+
+    def _happen(self, change: Change, address: str | None) -> None:
+        if change.call:
+            self.call_faults.append(CallFault(address, change.call, change.answer, change.delay_ms))
+        if change.log:
+            text = change.log.replace("{pci}", address or "").replace(
+                "{card}", card_of(address or "")
+            )
+            at = UPTIME_S + change.after_s - (0 if change.after_s else change.logged_s_ago)
+            self.log += [LogLine(at + n / 1000, text) for n in range(change.repeat)]
+
+
+def _changed(part: Any, values: dict[str, Any]) -> Any:
+    types = {field.name: field.type for field in msgspec.structs.fields(part)}
+    require_known(values, types, "scenario", "set")
+    return replace(part, **{name: _value(value, types[name]) for name, value in values.items()})
+
+
+def _value(value: Any, kind: Any) -> Any:
+    if isinstance(value, dict) and "missing" in value:
+        return Missing(
+            Why(value["missing"]), value.get("detail", "simulated"), code=value.get("code")
+        )
+    present = next(iter(getattr(kind, "__args__", ())), kind) if "Missing" in str(kind) else kind
+    if isinstance(value, dict) and getattr(present, "__origin__", None) is tuple:
+        value = list(value.items())  # Counters are pairs, but read better as a table.
+    return msgspec.convert(value, present)
