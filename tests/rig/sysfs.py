@@ -1,0 +1,170 @@
+"""Writes a simulated node's /sys, /proc and kernel log, spelt as Linux spells them."""
+
+import os
+
+from nodevet.model.pci import GENERATION_BY_GTS
+from nodevet.model.rdma import PortState
+from nodevet.model.reading import Missing, value_or
+
+SPEEDS = {generation: f"{gts} GT/s PCIe" for gts, generation in GENERATION_BY_GTS.items()}
+PORT_STATES = {
+    PortState.DOWN: "1: DOWN",
+    PortState.INIT: "2: INIT",
+    PortState.ARMED: "3: ARMED",
+    PortState.ACTIVE: "4: ACTIVE",
+}
+PHYSICAL_STATES = {"Polling": 2, "Disabled": 3, "LinkUp": 5}
+AER_FILES = {"correctable": "COR", "nonfatal": "NONFATAL", "fatal": "FATAL"}
+
+
+class Writer:
+    def __init__(self, root):
+        self.root = root
+
+    def file(self, path, value, spell=str):
+        """A reading that is missing has no file."""
+        if isinstance(value, Missing):
+            return
+        target = self.root / path
+        target.parent.mkdir(parents=True, exist_ok=True)
+        content = spell(value)
+        target.write_bytes(content if isinstance(content, bytes) else f"{content}\n".encode())
+
+    def link(self, path, target):
+        link = self.root / path
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(os.path.relpath(self.root / target, link.parent))
+
+
+def write_tree(root, world, booted):
+    node, out = world.snapshot, Writer(root)
+    (root / "sys/class").mkdir(parents=True)
+    folders = {}
+    for device in node.pci:
+        above = folders.get(device.parent, f"sys/devices/pci{device.address[:7]}")
+        folders[device.address] = f"{above}/{device.address}"
+        write_pci(out, folders[device.address], device)
+    for nic in node.nics:
+        write_nic(out, folders[nic.pci], nic)
+    for drive in node.nvme:
+        folder = class_entry(out, folders[drive.pci], "nvme", drive.name)
+        for name in ("state", "transport", "model", "serial"):
+            out.file(f"{folder}/{name}", getattr(drive, name))
+        out.file(f"{folder}/firmware_rev", drive.firmware)
+    for controller in node.memory_controllers:
+        folder = f"sys/devices/system/edac/mc/{controller.name}"
+        out.file(f"{folder}/ce_count", controller.corrected)
+        out.file(f"{folder}/ue_count", controller.uncorrected)
+        for number, label in enumerate(controller.failed_dimms):
+            out.file(f"{folder}/dimm{number}/dimm_label", label)
+            out.file(f"{folder}/dimm{number}/dimm_ue_count", 1)
+    write_host(out, node, booted)
+    write_processes(out, node)
+    records = (
+        f"4,{n},{round(line.uptime_s * 1e6)},-;{line.text}" for n, line in enumerate(world.log)
+    )
+    out.file("dev/kmsg", "\n".join(records))
+
+
+def write_pci(out, folder, device):
+    out.file(f"{folder}/vendor", device.vendor, "{:#06x}".format)
+    out.file(f"{folder}/device", device.device, "{:#06x}".format)
+    out.file(f"{folder}/class", device.class_code, "{:#06x}00".format)
+    out.file(f"{folder}/numa_node", value_or(device.numa_node, -1))
+    out.file(f"{folder}/current_link_speed", device.generation, SPEEDS.get)
+    out.file(f"{folder}/max_link_speed", device.max_generation, SPEEDS.get)
+    out.file(f"{folder}/current_link_width", device.width)
+    out.file(f"{folder}/max_link_width", device.max_width)
+    ids = device.vendor.to_bytes(2, "little") + device.device.to_bytes(2, "little")
+    out.file(f"{folder}/config", ids.ljust(64, b"\0") if device.responds else b"\xff" * 64, bytes)
+    for name, total in AER_FILES.items():
+        if not isinstance(counts := getattr(device, f"aer_{name}"), Missing):
+            causes = {"Undefined": 0, **counts.causes, f"TOTAL_ERR_{total}": counts.total}
+            out.file(f"{folder}/aer_dev_{name}", "\n".join(f"{k} {v}" for k, v in causes.items()))
+    out.link(f"sys/bus/pci/devices/{device.address}", folder)
+    if not isinstance(device.driver, Missing):
+        out.link(f"sys/bus/pci/drivers/{device.driver}/{device.address}", folder)
+        out.link(f"{folder}/driver", f"sys/bus/pci/drivers/{device.driver}")
+    if device.virtual_function:
+        out.link(f"{folder}/physfn", folder)
+
+
+def class_entry(out, pci_folder, kind, name):
+    folder = f"{pci_folder}/{kind}/{name}"
+    out.link(f"sys/class/{kind}/{name}", folder)
+    (out.root / folder).mkdir(parents=True)
+    (out.root / folder / "device").symlink_to(f"../../../{os.path.basename(pci_folder)}")
+    return folder
+
+
+def write_nic(out, pci_folder, nic):
+    folder = class_entry(out, pci_folder, "infiniband", nic.name)
+    out.file(f"{folder}/hca_type", nic.model)
+    out.file(f"{folder}/board_id", nic.board)
+    out.file(f"{folder}/fw_ver", nic.firmware)
+    out.file(f"{folder}/node_guid", nic.guid)
+    if nic.manages_nvswitches:
+        out.file(
+            f"{pci_folder}/vpd", b"\x82\x10\x00ConnectX-7 VA\x10MLX:MN=MLNX:SMDL=SW_MNG", bytes
+        )
+    for port in nic.ports:
+        at = f"{folder}/ports/{port.number}"
+        out.file(f"{at}/state", port.state, PORT_STATES.get)
+        out.file(f"{at}/phys_state", port.physical_state, lambda s: f"{PHYSICAL_STATES[s]}: {s}")
+        out.file(f"{at}/link_layer", port.link_layer)
+        out.file(f"{at}/rate", port.rate_gbps, "{:g} Gb/sec (4X NDR)".format)
+        out.file(f"{at}/lid", port.lid, hex)
+        out.file(f"{at}/sm_lid", port.sm_lid, hex)
+        for slot, gid in enumerate((*port.gids, ":".join(["0000"] * 8))):
+            out.file(f"{at}/gids/{slot}", gid)
+        for name, count in value_or(port.errors, ()):
+            out.file(f"{at}/counters/{name}", count)
+        out.file(f"{at}/counters/port_xmit_data", port.sent_bytes, lambda n: n // 4)
+        out.file(f"{at}/counters/port_rcv_data", port.received_bytes, lambda n: n // 4)
+        out.file(f"{at}/counters/port_xmit_wait", 987654321)
+
+
+def write_host(out, node, booted):
+    host = node.host
+    out.file("sys/class/dmi/id/sys_vendor", host.vendor)
+    out.file("sys/class/dmi/id/product_name", host.product)
+    out.file("sys/class/dmi/id/product_serial", host.serial)
+    out.file("sys/class/dmi/id/bios_version", host.bios)
+    out.file("sys/module/nvidia/version", host.nvidia_module_version)
+    out.file("proc/sys/kernel/hostname", node.hostname)
+    out.file("proc/sys/kernel/osrelease", host.kernel)
+    out.file("proc/sys/kernel/random/boot_id", node.boot_id)
+    out.file("proc/uptime", f"{host.uptime_s:.2f} 1000.00")
+    out.file("proc/modules", "\n".join(f"{name} 4096 0 - Live 0x0" for name in host.modules))
+    out.file("proc/cpuinfo", "processor\t: 0\nflags\t\t: fpu sse2" + " hypervisor" * host.virtual)
+    cpus = [f"cpu{n} 1 0 1 100 0 0 0 0 0 0" for n in ("", *range(host.cpus))]
+    out.file("proc/stat", "\n".join([*cpus, f"btime {booted:.0f}"]))
+    total, free = host.memory_total_bytes >> 10, host.memory_available_bytes >> 10
+    sizes = {"MemTotal": total, "MemFree": free, "MemAvailable": free}
+    sizes |= dict.fromkeys(("Buffers", "Cached", "Shmem", "Active", "Inactive"), 0)
+    out.file("proc/meminfo", "\n".join(f"{name}: {size} kB" for name, size in sizes.items()))
+    mounts = (
+        f"{n + 20} 1 259:2 / {disk.mount} rw,relatime shared:1 - {disk.filesystem} {disk.device} "
+        + ("ro" if disk.read_only else "rw")
+        for n, disk in enumerate(node.disks)
+    )
+    out.file("proc/1/mountinfo", "\n".join(mounts))
+    if not host.sees_all_gpus:
+        out.file(".dockerenv", "")
+    for gpu in node.gpus:
+        out.file(f"dev/nvidia{gpu.minor}", "")
+
+
+def write_processes(out, node):
+    names = {1: "systemd"}
+    if node.host.sees_all_processes:
+        names[2] = "kthreadd"
+    if node.host.fabric_manager_running:
+        names[900] = "nv-fabricmanage"
+    for gpu in node.gpus:
+        names |= {p.pid: value_or(p.name, "python3") for p in value_or(gpu.processes, ())}
+    for pid, name in names.items():
+        out.file(f"proc/{pid}/comm", name)
+        out.file(f"proc/{pid}/stat", f"{pid} ({name}) S 1 " + "0 " * 48)
+        out.file(f"proc/{pid}/status", f"Name:\t{name}\nUid:\t1500\t1500\t1500\t1500")
+    out.file("etc/passwd", "trainer:x:1500:1500::/home/trainer:/bin/sh")
