@@ -3,6 +3,7 @@
 # ruff: noqa: F401
 from nodevet.checks import (
     driver,
+    evidence,
     fabric,
     gpu_memory,
     gpu_presence,

@@ -34,7 +34,7 @@ def judge(snapshot: Snapshot, settings: Settings, rules: Collection[str] = CHECK
     judged_something = False
     for rule in (rule for rule in CHECKS if rule in rules):
         outcomes = _run(rule, node)
-        found = [_finding(rule, each, settings) for each in outcomes if isinstance(each, Fault)]
+        found = [_finding(rule, each, node) for each in outcomes if isinstance(each, Fault)]
         gaps = _gaps(rule, outcomes)
         statuses[rule] = _status(bool(found), bool(gaps), PASS in outcomes)
         judged_something |= bool(found) or PASS in outcomes
@@ -51,6 +51,7 @@ def judge(snapshot: Snapshot, settings: Settings, rules: Collection[str] = CHECK
         not_checked=tuple(not_checked),
         events=_tally(snapshot),
         statuses=statuses,
+        inputs=snapshot.inputs,
         ignored=tuple(sorted(node.ignored)),
     )
 
@@ -68,7 +69,7 @@ def _run(rule: str, node: Node) -> list[Outcome]:
     return outcomes
 
 
-def _finding(rule: str, fault: Fault, settings: Settings) -> Finding:
+def _finding(rule: str, fault: Fault, node: Node) -> Finding:
     doc = rule_doc(rule)
     subject = fault.subject
     names = {"pci": subject.pci, "device": subject.device, "adapter": subject.device.split(":")[0]}
@@ -76,7 +77,7 @@ def _finding(rule: str, fault: Fault, settings: Settings) -> Finding:
     severity = fault.severity or doc.severity
     # A rule informs about what is harmless or cleared, which an override must not make a failure.
     if severity is not Severity.INFO or doc.severity is Severity.INFO:
-        severity = settings.severity.get(rule, severity)
+        severity = node.settings.severity.get(rule, severity)
     return Finding(
         rule=rule,
         severity=severity,
@@ -86,6 +87,7 @@ def _finding(rule: str, fault: Fault, settings: Settings) -> Finding:
         action=fault.action or doc.action,
         advice=advice,
         note=fault.note,
+        host=node.snapshot.hostname,
     )
 
 
@@ -132,4 +134,4 @@ def _tally(snapshot: Snapshot) -> tuple[EventTally, ...]:
     for event in log.events if log else ():
         if event.grade is not Grade.DETAIL or event.kind is Kind.SXID:
             counts[event.kind.value, event.code, event.pci] += event.count
-    return tuple(EventTally(*key, count) for key, count in counts.items())
+    return tuple(EventTally(*key, count, snapshot.hostname) for key, count in counts.items())

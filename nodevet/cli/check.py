@@ -14,9 +14,8 @@ from nodevet.cli.live_options import (
     ConfigOption,
     RootOption,
     TimeoutOption,
-    load_settings,
-    open_root,
 )
+from nodevet.cli.sources import DemoOption, EvidenceArgument, Source
 from nodevet.model.errors import InputError
 
 if TYPE_CHECKING:
@@ -27,6 +26,7 @@ RuleGlobs = list[str] | None
 
 def check(
     context: typer.Context,
+    evidence: EvidenceArgument = None,
     as_json: Annotated[bool, typer.Option("--json", help="The same as --format json.")] = False,
     output: Annotated[
         Format | None,
@@ -59,40 +59,30 @@ def check(
     ] = None,
     config: ConfigOption = None,
     root: RootOption = None,
-    demo: Annotated[
-        bool, typer.Option("--demo", help="Judge a simulated node with a fault.")
-    ] = False,
+    demo: DemoOption = False,
 ) -> None:
     """Say whether this node is fit for the next job and, if not, what is at fault.
+
+    With EVIDENCE, judge that instead: kernel logs, nvidia-smi, ibstat, ibstatus, ibv_devinfo,
+    lspci, hwloc or NCCL XML, a bug report, a capture, or a copy of /sys and /proc.
 
     Exits 0 on pass or warn, 1 on fail, 2 on wrong usage, and 3 if it could not judge.
     """
     from nodevet.checks.engine import judge
+    from nodevet.checks.hosts import combine
 
     if as_json and output not in (None, Format.JSON):
         raise InputError("--json and --format ask for different formats")
-    if demo and root is not None:
-        raise InputError("--demo reads no node, so it takes no --root")
     output = Format.JSON if as_json else output or Format.TEXT
     earliest = None
     if since is not None:
         from nodevet.cli.times import parse_time
 
         earliest = parse_time(since, time.time(), "--since")
-    tree = open_root(root, timeout)
-    settings = load_settings(config, None if demo else tree)
+    source = Source(evidence or (), root, demo, timeout, context.obj.started)
+    settings = source.settings(config)
     rules = _select_rules(only or (), [*(skip or ()), *settings.ignore.rules])
-    if demo:
-        from nodevet.agent.simulated import simulate
-
-        snapshot = simulate("demo", time.time(), earliest)
-    else:
-        from nodevet.agent.collectors.live import take_snapshot
-
-        snapshot = take_snapshot(tree, timeout, context.obj.started, earliest)
-    for crash in snapshot.crashes:
-        console.tell(f"a reader crashed: {crash}")
-    report = judge(snapshot, settings, rules)
+    report = combine([judge(snapshot, settings, rules) for snapshot in source.snapshots(earliest)])
     console.show(_render(report, output, verbose))
     raise typer.Exit(exit_code(report.verdict, output, strict))
 

@@ -4,6 +4,8 @@ from enum import Enum
 
 from msgspec import Struct
 
+from nodevet.model.snapshot import Input
+
 
 class Severity(Enum):
     INFO = "info"
@@ -89,6 +91,7 @@ class Finding(Struct, frozen=True, kw_only=True):
     action: Action
     advice: str
     note: str = ""
+    host: str | None = None
 
 
 class NotChecked(Struct, frozen=True, kw_only=True):
@@ -97,6 +100,7 @@ class NotChecked(Struct, frozen=True, kw_only=True):
     remedy: str = ""
     devices: tuple[str, ...] = ()  # Empty when the rule could not run at all.
     blinding: bool = False  # So much is hidden that the node cannot be called fit.
+    host: str | None = None  # Set only in a report on several hosts.
 
 
 class EventTally(Struct, frozen=True):
@@ -104,6 +108,7 @@ class EventTally(Struct, frozen=True):
     code: int | None
     pci: str | None
     count: int
+    host: str | None
 
 
 class Inventory(Struct, frozen=True, kw_only=True):
@@ -128,3 +133,5 @@ class Report(Struct, frozen=True, kw_only=True):
     events: tuple[EventTally, ...]
     statuses: dict[str, Status]
     ignored: tuple[str, ...] = ()
+    inputs: tuple[Input, ...] = ()
+    hosts: tuple[tuple[str | None, Verdict], ...] = ()  # Only where there are several.

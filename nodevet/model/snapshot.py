@@ -21,6 +21,15 @@ class Stall(Struct, frozen=True, kw_only=True):
     queued: bool = False  # Nothing has moved since an earlier call blocked, so it may only wait.
 
 
+class Input(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A file, or a stretch of one, and what it was taken for."""
+
+    name: str
+    format: str | None  # None where nothing was recognised.
+    lines: tuple[int, int] | None = None  # The first and the last.
+    incomplete: str = ""  # How it shows that it was cut short.
+
+
 class Snapshot(Struct, frozen=True, kw_only=True, omit_defaults=True):
     hostname: str | None = None
     time: float | None = None
@@ -39,5 +48,6 @@ class Snapshot(Struct, frozen=True, kw_only=True, omit_defaults=True):
     disks: Reading[tuple[Disk, ...]] = UNTOLD
     host: Host = Host()
     log: Reading[KernelLog] = UNTOLD
+    inputs: tuple[Input, ...] = ()
     stalls: tuple[Stall, ...] = ()
     crashes: tuple[str, ...] = ()  # Readers of ours that died.

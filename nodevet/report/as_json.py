@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from nodevet.model.findings import Finding, NotChecked, Report
+from nodevet.model.snapshot import Input
 
 SCHEMA = 1
 
@@ -23,6 +24,8 @@ def report_document(report: Report) -> dict[str, Any]:
         "events": msgspec.to_builtins(report.events),
         "rules": {rule: status.value for rule, status in report.statuses.items()},
         "ignored": report.ignored,
+        "inputs": [_input(each) for each in report.inputs],
+        "hosts": [{"host": host, "verdict": verdict.value} for host, verdict in report.hosts],
     }
 
 
@@ -39,6 +42,7 @@ def dump(document: object) -> str:
 
 def _finding(finding: Finding) -> dict[str, Any]:
     return {
+        "host": finding.host,
         "rule": finding.rule,
         "severity": finding.severity.value,
         "device": finding.subject.device,
@@ -52,6 +56,11 @@ def _finding(finding: Finding) -> dict[str, Any]:
     }
 
 
+def _input(each: Input) -> dict[str, Any]:
+    incomplete = each.incomplete or None
+    return {"name": each.name, "format": each.format, "lines": each.lines, "incomplete": incomplete}
+
+
 def _not_checked(gap: NotChecked) -> dict[str, Any]:
     return {
         "rule": gap.rule,
@@ -59,4 +68,5 @@ def _not_checked(gap: NotChecked) -> dict[str, Any]:
         "remedy": gap.remedy or None,
         "devices": gap.devices,
         "blinding": gap.blinding,
+        "host": gap.host,
     }

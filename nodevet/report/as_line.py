@@ -1,7 +1,7 @@
 """A report in one line, for schedulers and monitoring systems."""
 
 from nodevet.model.findings import Report, Severity, Verdict
-from nodevet.report.as_text import group_alike
+from nodevet.report.as_text import group_alike, named_by_host
 from nodevet.report.inert import for_one_line
 from nodevet.report.page import name_range
 
@@ -41,7 +41,7 @@ def _gist(report: Report) -> str:
     if report.verdict is Verdict.UNKNOWN:
         gaps = sorted(report.not_checked, key=lambda gap: not gap.blinding)
         return f"{label}could not judge: {gaps[0].reason}"
-    groups = group_alike(f for f in report.findings if f.severity is not Severity.INFO)
+    groups = group_alike(f for f in named_by_host(report) if f.severity is not Severity.INFO)
     if not groups:
         return f"{label}no fault found"
     first = groups[0][0]

@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from nodevet.model.findings import (
     Evidence,
     Finding,
@@ -13,6 +15,7 @@ from nodevet.model.findings import (
     Status,
     Verdict,
 )
+from nodevet.model.snapshot import Input
 from nodevet.report.page import Page, name_range
 
 _MEANINGS = {
@@ -22,17 +25,21 @@ _MEANINGS = {
     Verdict.UNKNOWN: "could not be judged",
 }
 _MOST_RULES_NAMED = 4
+_MOST_INPUTS = 5
 _MOST_IN_FULL = 6
 _MOST_FINDINGS = 20
 _LONGEST_QUOTE = 170
 
 
 def write_report(page: Page, report: Report, verbose: bool = False) -> None:
-    host = report.host or "this evidence"
+    host = report.host or (f"{len(report.hosts)} hosts" if report.hosts else "this evidence")
     simulated = " (simulated)" if report.simulated else ""
     meaning = _MEANINGS[report.verdict]
     if report.verdict is Verdict.WARN and not report.inventory.gpus and _only_no_gpu(report):
         meaning = "no GPU to judge"
+    if report.verdict is Verdict.FAIL and report.hosts:
+        failed = [name or "unnamed" for name, verdict in report.hosts if verdict is Verdict.FAIL]
+        meaning = f"take {name_range(failed)} out of service"
     lead = f"{report.verdict.value.upper()} "
     page.unwrapped(f"{host}{simulated}: {meaning}", lead, report.verdict.value)
     if parts := _inventory(report.inventory):
@@ -40,8 +47,32 @@ def write_report(page: Page, report: Report, verbose: bool = False) -> None:
     page.line(_rule_counts(report), "  ")
     if report.ignored:
         page.line(name_range(report.ignored, 20), "  ignored by the config: ", "    ")
-    _write_findings(page, report.findings, verbose)
+    _write_inputs(page, report.inputs, verbose)
+    _write_findings(page, named_by_host(report), verbose)
     _write_not_checked(page, report.not_checked, verbose)
+
+
+def named_by_host(report: Report) -> tuple[Finding, ...]:
+    """Among several hosts, a device's name starts with its host's."""
+    if not report.hosts:
+        return report.findings
+    return tuple(
+        replace(f, subject=replace(f.subject, device=f"{f.host or 'unnamed'} {f.subject.device}"))
+        for f in report.findings
+    )
+
+
+def _write_inputs(page: Page, inputs: tuple[Input, ...], verbose: bool) -> None:
+    formats: dict[str, dict[str, None]] = {}
+    for each in inputs:
+        lines = f" (lines {each.lines[0]}-{each.lines[1]})" if each.lines and verbose else ""
+        cut = " (incomplete)" if each.incomplete and each.format else ""
+        formats.setdefault(each.name, {})[f"{each.format or 'not recognised'}{lines}{cut}"] = None
+    shown = list(formats) if verbose else list(formats)[:_MOST_INPUTS]
+    for name in shown:
+        page.line(f"{name}: {', '.join(formats[name])}", "  read ", "    ")
+    if len(formats) > len(shown):
+        page.line(f"{len(formats) - len(shown)} more inputs; --verbose lists them", "  and ")
 
 
 def _only_no_gpu(report: Report) -> bool:

@@ -1,0 +1,60 @@
+"""Gets snapshots from wherever the command line points: the live node, saved evidence or the demo."""
+
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, NamedTuple
+
+import typer
+
+from nodevet.cli import console
+from nodevet.cli.live_options import load_settings, open_root
+from nodevet.model.errors import InputError
+
+if TYPE_CHECKING:
+    from nodevet.model.snapshot import Snapshot
+    from nodevet.rules.settings import Settings
+
+EvidenceArgument = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[EVIDENCE]...",
+        help="Saved files, folders or archives to judge instead of this node; - is standard input.",
+        show_default=False,
+    ),
+]
+DemoOption = Annotated[bool, typer.Option("--demo", help="Use a simulated node with a fault.")]
+
+
+class Source(NamedTuple):
+    evidence: Sequence[str]
+    root: str | None
+    demo: bool
+    timeout: float
+    started: float
+
+    def settings(self, config: str | None) -> "Settings":
+        """Also refuses options that contradict each other, before anything is read."""
+        chosen = {"EVIDENCE": self.evidence, "--root": self.root is not None, "--demo": self.demo}
+        if len(given := [name for name, value in chosen.items() if value]) > 1:
+            raise InputError(f"give {given[0]} or {given[1]}, not both")
+        tree = open_root(self.root, self.timeout)
+        return load_settings(config, None if self.demo or self.evidence else tree)
+
+    def snapshots(self, since: float | None = None) -> list["Snapshot"]:
+        """One for each host."""
+        if self.evidence:
+            from nodevet.agent.saved.inputs import read_inputs
+            from nodevet.evidence.merge import merge
+
+            return merge(read_inputs(self.evidence, since))
+        if self.demo:
+            from nodevet.agent.simulated import simulate
+
+            return [simulate("demo", time.time(), since)]
+        from nodevet.agent.collectors.live import take_snapshot
+
+        tree = open_root(self.root, self.timeout)
+        snapshot = take_snapshot(tree, self.timeout, self.started, since)
+        for crash in snapshot.crashes:
+            console.tell(f"a reader crashed: {crash}")
+        return [snapshot]
