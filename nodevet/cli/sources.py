@@ -1,4 +1,4 @@
-"""Gets snapshots from wherever the command line points: the live node, saved evidence or the demo."""
+"""Gets snapshots from where the command line points: this node, saved evidence or the demo."""
 
 import time
 from collections.abc import Sequence

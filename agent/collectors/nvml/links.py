@@ -194,12 +194,13 @@ def _fabric(device: Device) -> Reading[Fabric]:
         ("GpuFabricInfoV", nv.c_nvmlGpuFabricInfo_v2_t()),
         ("GpuFabricInfo", nv.c_nvmlGpuFabricInfo_t()),
     ):
-        result: Reading[int] = device.get(call, ctypes.byref(info))
+        result = device.get(call, ctypes.byref(info))
         if not isinstance(result, Missing):
             return _decode_fabric(info)
-        if result.why is not Why.ABSENT and result.code != nv.NVML_ERROR_INVALID_ARGUMENT:
+        reason = result
+        if reason.why is not Why.ABSENT and reason.code != nv.NVML_ERROR_INVALID_ARGUMENT:
             break
-    return result
+    return reason
 
 
 def _decode_fabric(info: Any) -> Reading[Fabric]:
