@@ -1,0 +1,1 @@
+"""Reads saved evidence from files, pipes, folders and archives."""
