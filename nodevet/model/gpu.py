@@ -76,6 +76,8 @@ class GpuProcess(Struct, frozen=True, kw_only=True, omit_defaults=True):
     memory_bytes: Reading[int] = UNTOLD
     name: Reading[str] = UNTOLD
     user: Reading[str] = UNTOLD
+    cpus: Reading[tuple[int, ...]] = UNTOLD  # Those that it may run on.
+    memory_nodes: Reading[tuple[int, ...]] = UNTOLD  # Those that it may allocate from.
 
 
 class Gpu(Sourced, frozen=True, kw_only=True):
@@ -92,6 +94,7 @@ class Gpu(Sourced, frozen=True, kw_only=True):
     minor: Reading[int] = UNTOLD
     vbios: Reading[str] = UNTOLD
     architecture: Reading[str] = UNTOLD
+    numa_node: Reading[int] = UNTOLD  # The nearest, where evidence gives it with no PCI device.
 
     temperature_c: Reading[int] = UNTOLD
     max_operating_c: Reading[int] = UNTOLD

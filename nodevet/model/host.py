@@ -36,6 +36,13 @@ class MemoryController(Sourced, frozen=True, kw_only=True):
     failed_dimms: tuple[str, ...] = ()
 
 
+class NumaNode(Sourced, frozen=True, kw_only=True):
+    number: int
+    cpus: Reading[tuple[int, ...]] = UNTOLD  # Empty for memory alone, such as a GPU's.
+    memory_bytes: Reading[int] = UNTOLD
+    socket: Reading[int] = UNTOLD
+
+
 class Host(Sourced, frozen=True, kw_only=True):
     vendor: Reading[str] = UNTOLD
     product: Reading[str] = UNTOLD
@@ -49,6 +56,9 @@ class Host(Sourced, frozen=True, kw_only=True):
     memory_available_bytes: Reading[int] = UNTOLD
     modules: Reading[tuple[str, ...]] = UNTOLD
     nvidia_module_version: Reading[str] = UNTOLD
+    open_kernel_module: Reading[bool] = UNTOLD  # NVIDIA's open module, which dma-buf needs.
+    memlock_bytes: Reading[int] = UNTOLD  # This process's hard limit; -1 for none.
     sees_all_gpus: Reading[bool] = UNTOLD  # False where a container or a job withholds some.
     sees_all_processes: Reading[bool] = UNTOLD
     fabric_manager_running: Reading[bool] = UNTOLD
+    imex_running: Reading[bool] = UNTOLD

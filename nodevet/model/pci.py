@@ -46,12 +46,19 @@ class AerCounts(Struct, frozen=True, tag=True):
 class PciDevice(Sourced, frozen=True, kw_only=True):
     address: str
     parent: str | None = None
+    host_bridge: Reading[str] = UNTOLD  # The domain and bus of its root complex, such as 0000:80.
+    # True for a bridge that stands for a whole switch, where the evidence shows no ports.
+    whole_switch: bool = False
+    slot: Reading[str] = UNTOLD  # As the firmware labels it.
     vendor: Reading[int] = UNTOLD
     device: Reading[int] = UNTOLD
     class_code: Reading[int] = UNTOLD  # Class and subclass, such as 0x0302.
     name: Reading[str] = UNTOLD
     driver: Reading[str] = UNTOLD
     numa_node: Reading[int] = UNTOLD
+    iommu: Reading[str] = UNTOLD  # off, identity (passthrough), DMA or DMA-FQ (translated).
+    acs_redirect: Reading[bool] = UNTOLD  # On a bridge: peer traffic is sent up to the CPU.
+    interrupt_cpus: Reading[tuple[int, ...]] = UNTOLD  # One CPU for each of a NIC's interrupts.
     virtual_function: bool = False
     responds: Reading[bool] = UNTOLD  # False when config space reads as all ones.
     generation: Reading[int] = UNTOLD

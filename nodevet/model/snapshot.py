@@ -4,10 +4,11 @@ from msgspec import Struct
 
 from nodevet.model.events import KernelLog
 from nodevet.model.gpu import Driver, Gpu
-from nodevet.model.host import Disk, Host, MemoryController, NvmeController
+from nodevet.model.host import Disk, Host, MemoryController, NumaNode, NvmeController
 from nodevet.model.pci import PciDevice
 from nodevet.model.rdma import Nic
 from nodevet.model.reading import UNTOLD, Reading
+from nodevet.model.wiring import StatedWiring
 
 
 class Stall(Struct, frozen=True, kw_only=True):
@@ -46,6 +47,8 @@ class Snapshot(Struct, frozen=True, kw_only=True, omit_defaults=True):
     nvme: Reading[tuple[NvmeController, ...]] = UNTOLD
     memory_controllers: Reading[tuple[MemoryController, ...]] = UNTOLD
     disks: Reading[tuple[Disk, ...]] = UNTOLD
+    numa_nodes: Reading[tuple[NumaNode, ...]] = UNTOLD
+    wiring: Reading[StatedWiring] = UNTOLD
     host: Host = Host()
     log: Reading[KernelLog] = UNTOLD
     inputs: tuple[Input, ...] = ()
