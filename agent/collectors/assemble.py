@@ -48,6 +48,7 @@ def assemble(results: Results) -> Snapshot:
             "disk",
             lambda name: Disk(mount=name, device="", filesystem="", read_only=False),
         ),
+        numa_nodes=_whole(results, "numa"),
         host=host,
         log=_whole(results, "log"),
         stalls=tuple(result.stall for result in results.values() if result.stall),

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from nodevet.agent.collectors.processes import (
-    fabric_manager_running,
+    are_running,
     psutil_for,
     sees_all_processes,
 )
@@ -48,16 +48,21 @@ def read_host(tree: Tree) -> Iterator[Host]:
         uptime_s=uptime_s(tree),
         modules=_modules(tree),
         nvidia_module_version=tree.text("sys/module/nvidia/version"),
+        memlock_bytes=_memlock(tree),
         sees_all_gpus=sees_all_gpus(tree),
     )
     host = replace(host, virtual=_is_virtual(tree, host))
     yield host
     if isinstance(tree, DirectoryTree):
         host = _with_resources(tree, host)
+    fabric_manager, imex = are_running(tree, "nv-fabricmanager", "nvidia-imex")
+    banner = tree.text("proc/driver/nvidia/version")
     yield replace(
         host,
+        open_kernel_module=banner if isinstance(banner, Missing) else "Open Kernel" in banner,
+        imex_running=imex,
         sees_all_processes=sees_all_processes(tree),
-        fabric_manager_running=fabric_manager_running(tree),
+        fabric_manager_running=fabric_manager,
     )
 
 
@@ -75,6 +80,16 @@ def boot_time(tree: Tree) -> float | None:
     uptime = uptime_s(tree)
     live = isinstance(tree, DirectoryTree) and not isinstance(uptime, Missing)
     return time.time() - value_or(uptime, 0) if live else None
+
+
+def _memlock(tree: Tree) -> Reading[int]:
+    limits = tree.text("proc/self/limits")
+    if isinstance(limits, Missing):
+        return limits
+    match = re.search(r"^Max locked memory +\S+ +(unlimited|[0-9]{1,20})", limits, re.M)
+    if not match:
+        return unexpected("proc/self/limits", limits)
+    return -1 if match[1] == "unlimited" else int(match[1])
 
 
 def _modules(tree: Tree) -> Reading[tuple[str, ...]]:

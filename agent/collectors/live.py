@@ -6,7 +6,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from nodevet.agent.collectors import edac, host, kernel_log, pci, rdma, storage
+from nodevet.agent.collectors import edac, host, kernel_log, numa, pci, rdma, storage
 from nodevet.agent.collectors.assemble import assemble
 from nodevet.agent.collectors.tasks import Task
 from nodevet.agent.collectors.tree import DirectoryTree, Tree
@@ -38,6 +38,7 @@ def tree_tasks(tree: Tree) -> list[Task]:
         "nic": rdma.list_nics,
         "nvme": storage.list_nvme,
         "disk": storage.list_disks,
+        "numa": numa.read_numa,
         "edac": edac.read_edac,
         "host": host.read_host,
     }

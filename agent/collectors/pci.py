@@ -7,11 +7,20 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from nodevet.agent.collectors import pci_locality
 from nodevet.agent.collectors.device_names import device_name
 from nodevet.agent.collectors.tasks import Task
 from nodevet.agent.collectors.tree import Tree, addresses_in, unexpected
-from nodevet.model.pci import GENERATION_BY_GTS, AerCounts, PciDevice, Role, pci_address
-from nodevet.model.reading import Missing, Reading, Why, value_or
+from nodevet.model.pci import (
+    GENERATION_BY_GTS,
+    NVIDIA,
+    AerCounts,
+    PciDevice,
+    Role,
+    card_of,
+    pci_address,
+)
+from nodevet.model.reading import UNTOLD, Missing, Reading, Why, value_or
 
 DEVICES = "sys/bus/pci/devices"
 _WIDTHS = (1, 2, 4, 8, 12, 16, 32)
@@ -26,31 +35,39 @@ def list_pci(tree: Tree) -> Iterator[object]:
         return
     addresses = sorted(name for name in names if pci_address(name))
     yield addresses
+    slots = pci_locality.slots_by_card(tree)
     for address in addresses:
-        yield Task(("pci", address), partial(read_pci_device, tree, address))
+        yield Task(("pci", address), partial(read_pci_device, tree, address, slots))
 
 
-def read_pci_device(tree: Tree, address: str) -> Iterator[PciDevice]:
+def read_pci_device(tree: Tree, address: str, slots: dict[str, str]) -> Iterator[PciDevice]:
     folder = f"{DEVICES}/{address}"
-    path = addresses_in(value_or(tree.link(folder), ""))
+    location = value_or(tree.link(folder), "")
+    path = addresses_in(location) or [address]
+    host_bridge = re.search(r"/pci([0-9a-f]{4,8}:[0-9a-f]{2})/", location)
     class_code = tree.number(f"{folder}/class", 16)
     driver = tree.link(f"{folder}/driver")
+    vendor = tree.number(f"{folder}/vendor", 16)
+    if isinstance(vendor, Missing) and tree.exists(f"proc/driver/nvidia/gpus/{address}"):
+        vendor = NVIDIA
     device = PciDevice(
         source="sysfs",
         address=address,
         parent=path[-2] if len(path) > 1 else None,
-        vendor=tree.number(f"{folder}/vendor", 16),
+        host_bridge=host_bridge[1] if host_bridge else UNTOLD,
+        slot=next((slots[card_of(a)] for a in reversed(path) if card_of(a) in slots), UNTOLD),
+        vendor=vendor,
         device=tree.number(f"{folder}/device", 16),
         class_code=class_code if isinstance(class_code, Missing) else class_code >> 8,
         driver=driver if isinstance(driver, Missing) else os.path.basename(driver),
-        numa_node=_numa_node(tree, folder),
+        numa_node=pci_locality.numa_node(tree, folder),
         virtual_function=tree.exists(f"{folder}/physfn"),
     )
     yield device
     if device.class_code in _LINKLESS_CLASSES or device.virtual_function:
         return
     # The kernel holds everything above. What follows asks the device, and can block.
-    yield replace(
+    device = replace(
         device,
         responds=_responds(tree, folder),
         generation=_generation(tree, f"{folder}/current_link_speed"),
@@ -60,13 +77,19 @@ def read_pci_device(tree: Tree, address: str) -> Iterator[PciDevice]:
         aer_correctable=_aer(tree, f"{folder}/aer_dev_correctable"),
         aer_nonfatal=_aer(tree, f"{folder}/aer_dev_nonfatal"),
         aer_fatal=_aer(tree, f"{folder}/aer_dev_fatal"),
-        name=device.name if device.role in (Role.BRIDGE, Role.OTHER) else device_name(tree, device),
     )
+    yield _with_particulars(tree, folder, device)
 
 
-def _numa_node(tree: Tree, folder: str) -> Reading[int]:
-    node = tree.number(f"{folder}/numa_node")
-    return Missing(Why.UNSUPPORTED, "the firmware gives no NUMA node") if node == -1 else node
+def _with_particulars(tree: Tree, folder: str, device: PciDevice) -> PciDevice:
+    if device.role is Role.BRIDGE:
+        return replace(device, acs_redirect=pci_locality.acs_redirect(tree, folder))
+    if device.role is Role.OTHER:
+        return device
+    if tree.exists(f"{folder}/infiniband"):
+        device = replace(device, interrupt_cpus=pci_locality.interrupt_cpus(tree, folder))
+    iommu = pci_locality.iommu_mode(tree, folder)
+    return replace(device, name=device_name(tree, device), iommu=iommu)
 
 
 def _responds(tree: Tree, folder: str) -> Reading[bool]:

@@ -67,6 +67,16 @@ class Tree(ABC):
         except OSError as error:
             return why_unreadable(path, error)
 
+    def _read_at(self, path: str, offset: int, size: int) -> bytes:
+        return self._read(path, offset + size)[offset:]
+
+    def data_at(self, path: str, offset: int, size: int) -> Reading[bytes]:
+        entering(f"reading /{path}")
+        try:
+            return self._read_at(path, offset, size)
+        except OSError as error:
+            return why_unreadable(path, error)
+
     def text(self, path: str) -> Reading[str]:
         data = self.data(path)
         return (
@@ -130,6 +140,13 @@ class DirectoryTree(Tree):
             ):
                 data += chunk
             return data
+        finally:
+            os.close(descriptor)
+
+    def _read_at(self, path: str, offset: int, size: int) -> bytes:
+        descriptor = os.open(self.path(path), os.O_RDONLY | os.O_NOCTTY)
+        try:
+            return os.pread(descriptor, size, offset)
         finally:
             os.close(descriptor)
 

@@ -1,11 +1,12 @@
 """Builds the snapshot of a simulated node before anything happens to it."""
 
 from nodevet.model.gpu import Driver, DriverState
-from nodevet.model.host import Disk, Host, MemoryController, NvmeController
+from nodevet.model.host import Disk, Host, MemoryController, NumaNode, NvmeController
+from nodevet.model.pci import MELLANOX
 from nodevet.model.rdma import ERROR_COUNTER_CEILINGS, ETHERNET, LINK_UP, Nic, Port, PortState
 from nodevet.model.snapshot import Snapshot
 from nodevet.sim.gpus import healthy_gpu
-from nodevet.sim.pci_bus import SOURCE, Bus
+from nodevet.sim.pci_bus import SOURCE, Bus, cpus_of_node
 from nodevet.sim.scenario import NodeSpec
 
 UPTIME_S = 3 * 86400.0
@@ -31,7 +32,8 @@ def healthy_node(spec: NodeSpec) -> Snapshot:
             cuda_version="12.8",
         ),
         gpus=tuple(healthy_gpu(spec, bus, index) for index in range(spec.gpus)),
-        pci=tuple(sorted(bus.devices, key=lambda device: device.address)),
+        pci=tuple(bus.devices[address] for address in sorted(bus.devices)),
+        numa_nodes=_numa_nodes(spec),
         nics=tuple(_nic(spec, number, *function) for number, function in enumerate(functions)),
         nvme=tuple(_drive(number, address) for number, address in enumerate(bus.drives)),
         memory_controllers=tuple(
@@ -53,6 +55,25 @@ def healthy_node(spec: NodeSpec) -> Snapshot:
     )
 
 
+def _numa_nodes(spec: NodeSpec) -> tuple[NumaNode, ...]:
+    count = spec.sockets * spec.numa_per_socket
+    with_cpus = (
+        NumaNode(
+            source=SOURCE,
+            number=number,
+            cpus=cpus_of_node(spec, number),
+            memory_bytes=(1 << 40) // spec.numa_per_socket,
+            socket=number // spec.numa_per_socket,
+        )
+        for number in range(count)
+    )
+    gpu_memory = (
+        NumaNode(source=SOURCE, number=count + n, cpus=(), memory_bytes=spec.memory_gib << 30)
+        for n in range(spec.gpus if spec.c2c_links else 0)
+    )
+    return (*with_cpus, *gpu_memory)
+
+
 def _host(spec: NodeSpec) -> Host:
     return Host(
         source=SOURCE,
@@ -63,11 +84,14 @@ def _host(spec: NodeSpec) -> Host:
         kernel="6.8.0",
         uptime_s=UPTIME_S,
         virtual=spec.virtual,
-        cpus=spec.sockets * 16,
+        cpus=spec.sockets * spec.cpus_per_socket,
         memory_total_bytes=spec.sockets << 40,
         memory_available_bytes=spec.sockets << 39,
         modules=("nvidia", "nvidia_uvm", "nvidia_peermem", "mlx5_core", "mlx5_ib", "nvme"),
         nvidia_module_version=spec.driver,
+        open_kernel_module=spec.architecture not in ("Pascal", "Volta"),
+        memlock_bytes=-1,
+        imex_running=spec.wiring == "switch" and bool(spec.c2c_links),
         sees_all_gpus=True,
         sees_all_processes=True,
         fabric_manager_running=spec.wiring == "switch" and not spec.c2c_links,
@@ -96,7 +120,7 @@ def _nic(spec: NodeSpec, number: int, address: str, cabled: bool) -> Nic:
     )
     return Nic(
         source=SOURCE,
-        name=f"mlx5_{number}",
+        name=f"mlx5_{number}" if spec.nic_vendor == MELLANOX else f"rdmap{number}s0",
         pci=address,
         model=spec.nic_model,
         board="MT_0000000838",

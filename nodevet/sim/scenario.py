@@ -18,6 +18,8 @@ class NodeSpec(Struct, frozen=True, kw_only=True):
     product: str = "Simulated server"
     virtual: bool = False  # A guest sees a flat PCI bus with no NUMA nodes.
     sockets: int = 2
+    cpus_per_socket: int = 16
+    numa_per_socket: int = 1
     driver: str = "570.86.15"
 
     gpus: int
@@ -30,6 +32,7 @@ class NodeSpec(Struct, frozen=True, kw_only=True):
     pcie_generation: int
     pcie_width: int = 16
     gpus_per_switch: int = 1  # 0 puts every device on a root port of its own.
+    nested_switches: int = 0  # If set, this many switches share an outer one.
 
     nvlinks: int = 0  # On each GPU.
     nvlink_mbps: int = 25000
@@ -42,9 +45,10 @@ class NodeSpec(Struct, frozen=True, kw_only=True):
     far_nics: int = 0  # On root ports of their own, and not cabled.
     nic_functions: int = 1  # Only the first of each card is cabled.
     nic_model: str = "MT4129"
+    nic_vendor: int = 0x15B3
     nic_id: int = 0x1021
     rate_gbps: float = 400
-    link_layer: Literal["InfiniBand", "Ethernet"] = "InfiniBand"
+    link_layer: Literal["InfiniBand", "Ethernet", "Unknown"] = "InfiniBand"
     nvme: int = 1
 
 

@@ -22,6 +22,7 @@ _SECTIONS = {
     "pci": ("pci", "address"),
     "nvme": ("nvme", "name"),
     "disk": ("disks", "mount"),
+    "numa": ("numa_nodes", "number"),
     "edac": ("memory_controllers", "name"),
 }
 _INNER = {"link": ("nvlinks", "index"), "c2c": ("c2c_links", "index"), "port": ("ports", "number")}

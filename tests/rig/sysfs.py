@@ -1,7 +1,10 @@
 """Writes a simulated node's /sys, /proc and kernel log, spelt as Linux spells them."""
 
 import os
+import struct
 
+from nodevet.model.cpus import format_list
+from nodevet.model.gpu import GpuProcess
 from nodevet.model.pci import GENERATION_BY_GTS
 from nodevet.model.rdma import PortState
 from nodevet.model.reading import Missing, value_or
@@ -58,6 +61,7 @@ def write_tree(root, world, booted):
         for number, label in enumerate(controller.failed_dimms):
             out.file(f"{folder}/dimm{number}/dimm_label", label)
             out.file(f"{folder}/dimm{number}/dimm_ue_count", 1)
+    write_numa(out, node)
     write_host(out, node, booted)
     write_processes(out, node)
     records = (
@@ -75,8 +79,15 @@ def write_pci(out, folder, device):
     out.file(f"{folder}/max_link_speed", device.max_generation, SPEEDS.get)
     out.file(f"{folder}/current_link_width", device.width)
     out.file(f"{folder}/max_link_width", device.max_width)
-    ids = device.vendor.to_bytes(2, "little") + device.device.to_bytes(2, "little")
-    out.file(f"{folder}/config", ids.ljust(64, b"\0") if device.responds else b"\xff" * 64, bytes)
+    out.file(f"{folder}/config", config_space(device), bytes)
+    out.file(f"sys/bus/pci/slots/{device.slot}/address", device.slot, lambda _: device.address[:-2])
+    number = int(device.address.replace(":", "").replace(".", ""), 16)
+    if value_or(device.iommu, "off") != "off":
+        out.file(f"sys/kernel/iommu_groups/{number}/type", device.iommu)
+        out.link(f"{folder}/iommu_group", f"sys/kernel/iommu_groups/{number}")
+    for vector, cpu in enumerate(value_or(device.interrupt_cpus, ())):
+        out.file(f"{folder}/msi_irqs/{number}{vector:03}", "msix")
+        out.file(f"proc/irq/{number}{vector:03}/effective_affinity_list", cpu)
     for name, total in AER_FILES.items():
         if not isinstance(counts := getattr(device, f"aer_{name}"), Missing):
             causes = {"Undefined": 0, **counts.causes, f"TOTAL_ERR_{total}": counts.total}
@@ -87,6 +98,36 @@ def write_pci(out, folder, device):
         out.link(f"{folder}/driver", f"sys/bus/pci/drivers/{device.driver}")
     if device.virtual_function:
         out.link(f"{folder}/physfn", folder)
+
+
+def config_space(device):
+    """Only 64 bytes where ACS is unread, which is what a user other than root gets."""
+    if not device.responds:
+        return b"\xff" * 64
+    header = struct.pack("<HH", device.vendor, device.device)
+    if isinstance(device.acs_redirect, Missing):
+        return header.ljust(64, b"\0")
+    aer = struct.pack("<I", 0x148 << 20 | 0x2_0001)
+    acs = struct.pack("<IHH", 0x1_000D, 0x5F, 0x1D if device.acs_redirect else 0)
+    return (header.ljust(0x100, b"\0") + aer.ljust(0x48, b"\0") + acs).ljust(4096, b"\0")
+
+
+def cpu_mask(cpus):
+    digits = f"{sum(1 << cpu for cpu in cpus):0128x}"
+    return ",".join(digits[at : at + 8] for at in range(0, len(digits), 8))
+
+
+def write_numa(out, node):
+    for numa in node.numa_nodes:
+        folder = f"sys/devices/system/node/node{numa.number}"
+        out.file(f"{folder}/cpulist", numa.cpus, format_list)
+        out.file(f"{folder}/cpumap", numa.cpus, cpu_mask)
+        out.file(f"{folder}/meminfo", f"Node {numa.number} MemTotal: {numa.memory_bytes >> 10} kB")
+        for cpu in numa.cpus:
+            topology = f"sys/devices/system/cpu/cpu{cpu}/topology"
+            out.file(f"{topology}/physical_package_id", numa.socket)
+            out.file(f"{topology}/core_id", cpu)
+            out.file(f"{topology}/thread_siblings_list", cpu)
 
 
 def class_entry(out, pci_folder, kind, name):
@@ -134,6 +175,12 @@ def write_host(out, node, booted):
     out.file("proc/sys/kernel/hostname", node.hostname)
     out.file("proc/sys/kernel/osrelease", host.kernel)
     out.file("proc/sys/kernel/random/boot_id", node.boot_id)
+    module = "Open Kernel Module" if host.open_kernel_module else "Kernel Module"
+    out.file(
+        "proc/driver/nvidia/version", f"NVRM version: NVIDIA UNIX {module}  {node.driver.version}"
+    )
+    memlock = "unlimited" if host.memlock_bytes == -1 else host.memlock_bytes
+    out.file("proc/self/limits", f"Max locked memory         {memlock}   {memlock}   bytes")
     out.file("proc/uptime", f"{host.uptime_s:.2f} 1000.00")
     out.file("proc/modules", "\n".join(f"{name} 4096 0 - Live 0x0" for name in host.modules))
     out.file("proc/cpuinfo", "processor\t: 0\nflags\t\t: fpu sse2" + " hypervisor" * host.virtual)
@@ -161,10 +208,20 @@ def write_processes(out, node):
         names[2] = "kthreadd"
     if node.host.fabric_manager_running:
         names[900] = "nv-fabricmanage"
-    for gpu in node.gpus:
-        names |= {p.pid: value_or(p.name, "python3") for p in value_or(gpu.processes, ())}
+    if node.host.imex_running:
+        names[901] = "nvidia-imex"
+    jobs = {p.pid: p for gpu in node.gpus for p in value_or(gpu.processes, ())}
+    names |= {pid: value_or(job.name, "python3") for pid, job in jobs.items()}
     for pid, name in names.items():
         out.file(f"proc/{pid}/comm", name)
         out.file(f"proc/{pid}/stat", f"{pid} ({name}) S 1 " + "0 " * 48)
-        out.file(f"proc/{pid}/status", f"Name:\t{name}\nUid:\t1500\t1500\t1500\t1500")
+        job = jobs.get(pid, GpuProcess(pid=pid))
+        cpus = format_list(value_or(job.cpus, range(node.host.cpus)))
+        nodes = format_list(numa.number for numa in node.numa_nodes)
+        allowed = f"Cpus_allowed_list:\t{cpus}\nMems_allowed_list:\t{nodes}"
+        out.file(f"proc/{pid}/status", f"Name:\t{name}\nUid:\t1500\t1500\t1500\t1500\n{allowed}")
+        bound = format_list(value_or(job.memory_nodes, ()))
+        out.file(
+            f"proc/{pid}/numa_maps", f"00400000 {f'bind:{bound}' if bound else 'default'} N0=1"
+        )
     out.file("etc/passwd", "trainer:x:1500:1500::/home/trainer:/bin/sh")

@@ -1,0 +1,52 @@
+"""Reads /sys/devices/system/node."""
+
+import re
+from collections.abc import Iterator
+
+from nodevet.agent.collectors.tree import Tree, unexpected
+from nodevet.model.cpus import parse_list, parse_mask
+from nodevet.model.host import NumaNode
+from nodevet.model.reading import UNTOLD, Missing, Reading, value_or
+
+NODES = "sys/devices/system/node"
+
+
+def read_numa(tree: Tree) -> Iterator[Reading[tuple[NumaNode, ...]]]:
+    numbers = node_numbers(tree)
+    yield numbers if isinstance(numbers, Missing) else tuple(_node(tree, n) for n in numbers)
+
+
+def node_numbers(tree: Tree) -> Reading[list[int]]:
+    names = tree.names(NODES)
+    if isinstance(names, Missing):
+        return names
+    return [int(name[4:]) for name in names if re.fullmatch("node[0-9]{1,5}", name)]
+
+
+def cpus_in(tree: Tree, list_path: str, mask_path: str) -> Reading[tuple[int, ...]]:
+    """Older kernels and trimmed copies have only the mask."""
+    for path, parse in ((list_path, parse_list), (mask_path, parse_mask)):
+        text = tree.text(path)
+        if isinstance(text, str):
+            cpus = parse(text)
+            return unexpected(path, text) if cpus is None else cpus
+    return text
+
+
+def cpus_of_node(tree: Tree, number: int) -> Reading[tuple[int, ...]]:
+    return cpus_in(tree, f"{NODES}/node{number}/cpulist", f"{NODES}/node{number}/cpumap")
+
+
+def _node(tree: Tree, number: int) -> NumaNode:
+    cpus = cpus_of_node(tree, number)
+    memory = tree.text(f"{NODES}/node{number}/meminfo")
+    total = re.search(r"MemTotal: +([0-9]{1,15}) kB", value_or(memory, ""))
+    package = "sys/devices/system/cpu/cpu{}/topology/physical_package_id"
+    socket = tree.number(package.format(cpus[0])) if isinstance(cpus, tuple) and cpus else UNTOLD
+    return NumaNode(
+        source="sysfs",
+        number=number,
+        cpus=cpus,
+        memory_bytes=int(total[1]) << 10 if total else UNTOLD,
+        socket=UNTOLD if socket == -1 else socket,
+    )
