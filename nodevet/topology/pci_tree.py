@@ -14,21 +14,58 @@ class PciTree:
         return [d for d in self.devices.values() if d.role is role and not d.virtual_function]
 
     def ancestors(self, address: str) -> list[str]:
-        """The bridges above a device, nearest first and the root port last."""
-        found: list[str] = []
+        """The bridges above a device, nearest first and the root port last.
+
+        The last may be one that the evidence names as a parent, but does not list.
+        """
+        found: dict[str, None] = {}
         device = self.devices.get(address)
-        while device and device.parent and device.parent not in found:
-            found.append(device.parent)
+        while device and device.parent and device.parent != address and device.parent not in found:
+            found[device.parent] = None
             device = self.devices.get(device.parent)
+        return list(found)
+
+    def switches(self, address: str) -> list[str]:
+        """The upstream ports of the switches above a device, nearest first, listed or not.
+
+        A switch is two levels of bridge, or one where the evidence shows no ports.
+        """
+        found = []
+        above = self.ancestors(address)
+        below_is_port = False
+        for bridge in above:
+            device = self.devices.get(bridge)
+            is_root_port = device is not None and bridge == above[-1]
+            if (device and device.whole_switch) or (below_is_port and not is_root_port):
+                found.append(bridge)
+                below_is_port = False
+            else:
+                below_is_port = True
         return found
 
     def uplinks(self, address: str) -> list[str]:
-        """The upstream ports of the switches above a device, nearest first.
-
-        A switch is two levels of bridge, and only its upstream port has a link of its own.
-        """
-        return self.ancestors(address)[1:-1:2]
+        """Those of `switches` that are listed. Only an upstream port has a link of its own."""
+        return [port for port in self.switches(address) if port in self.devices]
 
     def outermost_switch(self, address: str) -> str | None:
-        uplinks = self.uplinks(address)
-        return uplinks[-1] if uplinks else None
+        switches = self.switches(address)
+        return switches[-1] if switches else None
+
+    def lineage(self, address: str) -> list[PciDevice]:
+        """A device and the listed bridges above it, nearest first."""
+        chain = (address, *self.ancestors(address))
+        return [self.devices[each] for each in chain if each in self.devices]
+
+    def numa_node(self, address: str) -> int | None:
+        nodes = (device.numa_node for device in self.lineage(address))
+        return next((node for node in nodes if isinstance(node, int) and node >= 0), None)
+
+    def host_bridge(self, address: str) -> str | None:
+        """The domain and bus of the root complex above a device, such as 0000:80."""
+        lineage = self.lineage(address)
+        for device in lineage:
+            if isinstance(device.host_bridge, str):
+                return device.host_bridge
+        if len(lineage) > 1 and lineage[-1].parent is None and not lineage[-1].whole_switch:
+            return lineage[-1].address.rpartition(":")[0]
+        return None
