@@ -27,8 +27,8 @@ def combine(reports: Sequence[Report]) -> Report:
         ),
         events=tuple(event for report in reports for event in report.events),
         statuses={
-            rule: min((report.statuses[rule] for report in reports), key=_WORST_FIRST.index)
-            for rule in reports[0].statuses
+            rule: min((r.statuses[rule] for r in reports if rule in r.statuses), key=_WORST_FIRST.index)
+            for rule in dict.fromkeys(rule for report in reports for rule in report.statuses)
         },
         ignored=tuple(sorted({name for report in reports for name in report.ignored})),
         inputs=tuple(dict.fromkeys(each for report in reports for each in report.inputs)),

@@ -27,13 +27,21 @@ class Ring(NamedTuple):
     gap: str
 
 
+class BootLog(NamedTuple):
+    parts: list[tuple[str, list[Record]]]  # Each source's records, the oldest first.
+    booted: float | None
+    gap: str
+
+
 def read_log(tree: DirectoryTree, since: float | None, journal_s: float) -> Iterator[object]:
+    for log in read_records(tree, journal_s):
+        yield log if isinstance(log, Missing) else tally_records(log.parts, log.booted, since, log.gap)
+
+
+def read_records(tree: DirectoryTree, journal_s: float) -> Iterator[Reading[BootLog]]:
     booted = boot_time(tree)
     ring = read_ring(tree)
-    if isinstance(ring, Missing):
-        yield ring
-    else:
-        yield tally_records([("kmsg", ring.records)], booted, since, ring.gap)
+    yield ring if isinstance(ring, Missing) else BootLog([("kmsg", ring.records)], booted, ring.gap)
     if not tree.is_this_machine or (isinstance(ring, Ring) and not ring.gap):
         return
     from nodevet.agent.collectors.journal import read_journal
@@ -42,10 +50,10 @@ def read_log(tree: DirectoryTree, since: float | None, journal_s: float) -> Iter
     if journal is None:
         return
     if isinstance(ring, Missing):
-        yield tally_records([("journal", journal.records)], booted, since, journal.gap)
+        yield BootLog([("journal", journal.records)], booted, journal.gap)
         return
     earlier = [record for record in journal.records if record.uptime_s < ring.starts_at_s]
-    yield tally_records([("journal", earlier), ("kmsg", ring.records)], booted, since, journal.gap)
+    yield BootLog([("journal", earlier), ("kmsg", ring.records)], booted, journal.gap)
 
 
 def tally_records(

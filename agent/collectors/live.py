@@ -7,13 +7,13 @@ from functools import partial
 from msgspec.structs import replace
 
 from nodevet.agent.collectors import edac, host, kernel_log, numa, pci, rdma, storage
-from nodevet.agent.collectors.assemble import assemble
+from nodevet.agent.collectors.assemble import Results, assemble
 from nodevet.agent.collectors.tasks import Task
 from nodevet.agent.collectors.tree import DirectoryTree, Tree
-from nodevet.agent.collectors.workers import run_workers
+from nodevet.agent.collectors.workers import Plan, run_workers
 from nodevet.model.snapshot import Snapshot
 
-_JOURNAL_SHARE = 0.2  # Of the timeout.
+JOURNAL_SHARE = 0.2  # Of the timeout.
 
 
 def take_snapshot(
@@ -21,12 +21,19 @@ def take_snapshot(
 ) -> Snapshot:
     """`started` is the monotonic time from which the timeout counts."""
     now = time.time()
-    log = partial(kernel_log.read_log, tree, since, timeout_s * _JOURNAL_SHARE)
-    plans = (
+    results = run_workers(live_plans(tree, timeout_s, since), started + timeout_s, timeout_s)
+    return live_snapshot(results, now, timeout_s)
+
+
+def live_plans(tree: DirectoryTree, timeout_s: float, since: float | None = None) -> list[Plan]:
+    log = partial(kernel_log.read_log, tree, since, timeout_s * JOURNAL_SHARE)
+    return [
         lambda: [Task(("driver", ""), partial(_read_driver, tree))],
         lambda: [*tree_tasks(tree), Task(("log", ""), log)],
-    )
-    results = run_workers(plans, started + timeout_s, timeout_s)
+    ]
+
+
+def live_snapshot(results: Results, now: float, timeout_s: float) -> Snapshot:
     return replace(assemble(results), time=now, timeout_s=timeout_s)
 
 

@@ -30,7 +30,8 @@ def cpus_in(tree: Tree, list_path: str, mask_path: str) -> Reading[tuple[int, ..
         if isinstance(text, str):
             cpus = parse(text)
             return unexpected(path, text) if cpus is None else cpus
-    return text
+        reason = text
+    return reason
 
 
 def cpus_of_node(tree: Tree, number: int) -> Reading[tuple[int, ...]]:

@@ -15,7 +15,7 @@ from nodevet.cli.live_options import (
     RootOption,
     TimeoutOption,
 )
-from nodevet.cli.sources import DemoOption, EvidenceArgument, Source
+from nodevet.cli.sources import DemoOption, EvidenceArgument, Source, settings_for
 from nodevet.model.errors import InputError
 
 if TYPE_CHECKING:
@@ -81,8 +81,13 @@ def check(
         earliest = parse_time(since, time.time(), "--since")
     source = Source(evidence or (), root, demo, timeout, context.obj.started)
     settings = source.settings(config)
-    rules = _select_rules(only or (), [*(skip or ()), *settings.ignore.rules])
-    report = combine([judge(snapshot, settings, rules) for snapshot in source.snapshots(earliest)])
+    _select_rules(only or (), skip or ())  # A misspelt rule is refused before anything is read.
+    reports = []
+    for snapshot in source.snapshots(earliest):
+        own = settings_for(snapshot, settings, given=config is not None)
+        rules = _select_rules(only or (), [*(skip or ()), *own.ignore.rules])
+        reports.append(judge(snapshot, own, rules))
+    report = combine(reports)
     console.show(_render(report, output, verbose))
     raise typer.Exit(exit_code(report.verdict, output, strict))
 

@@ -58,3 +58,12 @@ class Source(NamedTuple):
         for crash in snapshot.crashes:
             console.tell(f"a reader crashed: {crash}")
         return [snapshot]
+
+
+def settings_for(snapshot: "Snapshot", settings: "Settings", given: bool) -> "Settings":
+    """A capture is judged as its node was, unless the command line gives a config."""
+    if given or snapshot.settings is None:
+        return settings
+    from nodevet.agent.saved.bundle import captured_settings
+
+    return captured_settings(snapshot)

@@ -1,5 +1,7 @@
 """Everything known about one node at one moment."""
 
+from typing import Any
+
 from msgspec import Struct
 
 from nodevet.model.events import KernelLog
@@ -52,5 +54,6 @@ class Snapshot(Struct, frozen=True, kw_only=True, omit_defaults=True):
     host: Host = Host()
     log: Reading[KernelLog] = UNTOLD
     inputs: tuple[Input, ...] = ()
+    settings: dict[str, Any] | None = None  # Those under which a capture was taken.
     stalls: tuple[Stall, ...] = ()
     crashes: tuple[str, ...] = ()  # Readers of ours that died.
