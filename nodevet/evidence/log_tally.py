@@ -11,6 +11,10 @@ MAX_TEXT = 400
 _RESETS = (Kind.DRIVER_LOAD, Kind.NIC_RECOVERED)
 
 
+def may_clear(line: Sighting | Event) -> bool:
+    return line.kind in _RESETS or line.grade is Grade.RECOVERED
+
+
 @dataclass(slots=True)
 class _Burst:
     text: str
@@ -29,6 +33,10 @@ class LogTally:
         self._last_named: str | None = None
         self._epoch = 0  # No burst spans a line that may clear it.
 
+    def __len__(self) -> int:
+        """How many different kinds of line it has seen."""
+        return len(self._bursts)
+
     def add(self, text: str, at: Moment, repeats: int = 1, *, from_kernel: bool = True) -> None:
         found = recognise(text)
         if found is None:
@@ -45,7 +53,7 @@ class LogTally:
             repeats *= errors_in(text)
         elif found.kind is Kind.FELL_OFF_BUS and found.pci is None and "responding" in text:
             found = found._replace(pci=self._last_named)
-        elif found.kind in _RESETS or found.grade is Grade.RECOVERED:
+        elif may_clear(found):
             self._epoch += 1
         self._count(found, text, at, repeats)
 

@@ -1,0 +1,126 @@
+"""Tells hosts apart in the output of pdsh, clush, dshbak, pssh and Ansible."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import islice, product
+
+from nodevet.evidence.decode import Block
+from nodevet.evidence.limits import MAX_HOSTS, OverLimit
+from nodevet.evidence.logs.wrappers import is_log_line, is_log_name
+
+_NAME = r"[A-Za-z0-9](?:[\w.-]|\[[0-9,-]{1,200}\]){0,100}"
+_NAMES = rf"{_NAME}(?:,{_NAME}){{0,200}}"
+_PREFIX = re.compile(rf" {{0,4}}({_NAMES}):(?: |$)")
+_ANY_PREFIX = re.compile(rf"^ {{0,4}}({_NAMES}): (.*)", re.M)
+# Words that programs and people put before a colon.
+_NO_HOST = re.compile(
+    r"kernel|kern|nvrm|nvidia.*|nv-.*|mlx\d.*|(?:gpu|nic|nvme|eth|ib|mc|cpu)\d|mce|edac|aer|pci\w*"
+    r"|hca_id|std(?:out|err)|out(?:put)?|err(?:or)?|warn(?:ing)?|info|debug|fatal|failed|note|msg"
+    r"|message|reason|result|example|ok|changed|bash|sh|sudo|ssh|clush|srun|slurm\w*|ib[a-z_]+"
+    r"|lspci|before|after|[\d,]+|\d+\.\d+",
+    re.I,
+)
+_RULE = re.compile(r"-{15,16}")
+_BANNER = re.compile(rf"({_NAMES})(?: \(\d+\))?")
+_HEADING = re.compile(
+    rf"^(?:({_NAME}) \| (?:CHANGED|SUCCESS|FAILED|UNREACHABLE)\b"
+    rf"|\[\d+\] [\d:]{{8}} \[(?:SUCCESS|FAILURE)\] (?:\w+@)?({_NAME}))",
+    re.M,
+)
+_PROMPT = re.compile(r"(?:\(\S+\) )?\[?[\w.-]+@[\w.-]+[: ][^$#]{0,200}[$#](?: |$)|\$ ")
+_DIGITS = re.compile(r"\d+")
+_RANGES = re.compile(r"\[([0-9,-]+)\]")
+_BETWEEN_NAMES = re.compile(r",(?![0-9,-]*\])")
+
+
+class Labels:
+    """A word before a colon is a host only once a log line or a program's output has followed."""
+
+    def __init__(self, marks: Iterable[str]) -> None:
+        self._marks = tuple(marks)
+        self._hosts: set[str] = set()
+        self._shapes: set[str] = set()  # gpu017 vouches for gpu018, which may have only an error.
+        self._heading: str | None = None
+        self._before = ("", "")
+
+    def split(self, block: Block) -> Iterator[Block]:
+        text = block.text
+        if block.close or _PREFIX.match(text):
+            self._learn(text)
+        headed = block.close and ("-" * 15 + "\n" in text or _HEADING.search(text))
+        if not (self._hosts or self._heading or headed):
+            yield block
+            return
+        by_host: dict[str | None, tuple[list[int], list[str]]] = {}
+        for number, line in block.lines():
+            if (prefix := _PREFIX.match(line)) and prefix[1] in self._hosts:
+                host: str | None = prefix[1]
+                line = line[prefix.end() :]
+            else:
+                host = self._follow_headings(line.strip())
+            numbers, lines = by_host.setdefault(host, ([], []))
+            numbers.append(number)
+            lines.append(line)
+        for host, (numbers, lines) in by_host.items():
+            yield block._replace(text="\n".join(lines) + "\n", numbers=numbers, host=host)
+
+    def _learn(self, text: str) -> None:
+        labelled = [pair for pair in _ANY_PREFIX.findall(text) if pair[0] not in self._hosts]
+        counts = Counter(name for name, _ in labelled)
+        names = {name for name in counts if not is_log_name(name)}
+        # A lone "gpu0:" is a device, but with a whole log line after it, it is a host.
+        doubted = {name for name in names if _NO_HOST.fullmatch(name)}
+        for name, rest in labelled:
+            if name not in names or name in self._hosts:
+                continue
+            numbered = bool(_DIGITS.search(name))
+            if name in doubted:
+                is_host = name[:3] == "gpu" and (counts[name] > 2 or is_log_line(rest))
+            else:
+                is_host = numbered or (counts[name] > 2 and name.islower())
+            if is_host and self._is_output(rest):
+                self._hosts.add(name)
+                self._shapes.add(_DIGITS.sub("#", name))
+        self._hosts.update(name for name in names if _DIGITS.sub("#", name) in self._shapes)
+        if len(self._hosts) > MAX_HOSTS:
+            raise too_many_hosts()
+
+    def _is_output(self, text: str) -> bool:
+        return is_log_line(text) or any(mark in text for mark in self._marks)
+
+    def _follow_headings(self, line: str) -> str | None:
+        rule, name = self._before
+        self._before = name, line
+        if rule == line and _RULE.fullmatch(line) and (banner := _BANNER.fullmatch(name)):
+            if name.islower() or _DIGITS.search(name):
+                self._heading = banner[1]
+        elif heading := _HEADING.match(line):
+            self._heading = heading[1] or heading[2]
+        elif self._heading and _PROMPT.match(line):
+            self._heading = None
+        return self._heading
+
+
+def too_many_hosts() -> OverLimit:
+    return OverLimit(f"it names more than {MAX_HOSTS:,} hosts")
+
+
+def expand(nodeset: str) -> list[str]:
+    """gpu[01-02],login is gpu01, gpu02 and login."""
+    names: list[str] = []
+    for pattern in _BETWEEN_NAMES.split(nodeset):
+        parts = _RANGES.split(pattern)
+        choices = [_numbers(part) if n % 2 else [part] for n, part in enumerate(parts)]
+        names += map("".join, islice(product(*choices), MAX_HOSTS + 1))
+        if len(names) > MAX_HOSTS:
+            raise too_many_hosts()
+    return names or [nodeset]
+
+
+def _numbers(ranges: str) -> list[str]:
+    numbers: list[str] = []
+    for ends in filter(None, map(_DIGITS.findall, ranges.split(","))):
+        span = islice(range(int(ends[0]), int(ends[-1]) + 1), MAX_HOSTS + 1)
+        numbers += (str(number).zfill(len(ends[0])) for number in span)
+    return numbers

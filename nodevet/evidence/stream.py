@@ -1,0 +1,70 @@
+"""Reads one saved file, whatever it holds."""
+
+from typing import BinaryIO
+
+from msgspec.structs import replace
+
+from nodevet.evidence.bug_report import BugReport
+from nodevet.evidence.command_output import MARKS, CommandOutput
+from nodevet.evidence.decode import NotText, read_blocks
+from nodevet.evidence.labels import Labels, expand, too_many_hosts
+from nodevet.evidence.limits import MAX_HOSTS, OverLimit
+from nodevet.evidence.logs.reader import LogReader
+from nodevet.evidence.pieces import Piece
+from nodevet.evidence.unpack import Unpacked
+from nodevet.model.snapshot import Input, Snapshot
+
+
+def read_stream(stream: BinaryIO, name: str, since: float | None) -> list[Piece]:
+    """Never empty: what was not recognised, or was refused, is a piece with no format."""
+    labels, report = Labels(MARKS), BugReport()
+    logs, output = LogReader(name, since), CommandOutput(name)
+    labelled: dict[str | None, None] = {}
+    damage = refusal = ""
+    try:
+        content = stream if isinstance(stream, Unpacked) else Unpacked(stream)
+        for whole in read_blocks(content):
+            for block, may_be_log in report.split(whole):
+                for part in [block] if block.section else labels.split(block):
+                    labelled[part.host] = None
+                    if may_be_log:
+                        logs.read(part)
+                    output.keep(part)
+        damage = content.damage
+    except NotText as error:
+        return [_unread(name, str(error))]
+    except OverLimit as error:
+        refusal = f"refused: {error}"
+    try:
+        pieces = [*logs.pieces(), *output.pieces()]
+        pieces[:0] = report.pieces(name, {piece.snapshot.hostname for piece in pieces})
+        silent = labelled.keys() - {None, *(piece.snapshot.hostname for piece in pieces)}
+        pieces += [_unread(name, "", host) for host in labelled if host in silent]
+        pieces = _for_each_host(pieces)
+    except OverLimit as error:
+        return [_unread(name, refusal or f"refused: {error}")]
+    if refusal or not pieces:
+        return [*pieces, _unread(name, refusal or damage)]
+    if damage:
+        return [p._replace(input=replace(p.input, incomplete=damage)) for p in pieces]
+    return pieces
+
+
+def _unread(name: str, reason: str, host: str | None = None) -> Piece:
+    return Piece(Input(name=name, format=None, incomplete=reason), Snapshot(hostname=host))
+
+
+def _for_each_host(pieces: list[Piece]) -> list[Piece]:
+    """clush -b prints once what several hosts said alike."""
+    result: list[Piece] = []
+    hosts: set[str] = set()
+    for piece in pieces:
+        if (nodeset := piece.snapshot.hostname) is None:
+            result.append(piece)
+            continue
+        names = expand(nodeset)
+        hosts.update(names)
+        if len(hosts) > MAX_HOSTS:
+            raise too_many_hosts()
+        result += (Piece(piece.input, replace(piece.snapshot, hostname=name)) for name in names)
+    return result
