@@ -11,9 +11,9 @@ from nodevet.model.host import NumaNode
 from nodevet.model.pci import Role, card_of
 from nodevet.model.reading import Missing, value_or
 from nodevet.model.snapshot import Snapshot
-from nodevet.topology import parts
+from nodevet.topology import nvlinks, parts
 from nodevet.topology.links import Link, pcie_link
-from nodevet.topology.nvlinks import Pairs, Reach, pairs_as_stated, pairs_from_links, reach_of
+from nodevet.topology.nvlinks import Pairs, Reach
 from nodevet.topology.parts import Part
 from nodevet.topology.pci_tree import PciTree
 
@@ -175,7 +175,10 @@ class Graph:
                 port = None
             gpu = (self.readings(part) or Gpu()) if part and part.role is Role.GPU else None
             unreal = invented and device is not None and device.role is Role.BRIDGE
-            self._links[address] = None if unreal else pcie_link(address, device, port, gpu)
+            link = None if unreal else pcie_link(address, device, port, gpu)
+            if link and part and self.is_superchip(part):  # It is wired narrow by design.
+                link = replace(link, possible_width=link.width, possible_generation=link.generation)
+            self._links[address] = link
         return self._links[address]
 
     def links_between(self, a: Part, b: Part) -> list[Link]:
@@ -186,7 +189,7 @@ class Graph:
         return [link for address in addresses if (link := self.link_of(address))]
 
     def _climb(self, start: Part, other: Part) -> list[str]:
-        if start.pci is None or any(link.up is True for link in self.c2c_links(start)):
+        if start.pci is None or self.is_superchip(start):
             return []  # A superchip's data goes over C2C, not over its token PCIe link.
         shared = self._place(other.pci).switches
         return [start.pci, *(s for s in self._place(start.pci).switches if s not in shared)]
@@ -200,13 +203,18 @@ class Graph:
         readings = self.readings(gpu)
         return value_or(readings.c2c_links, ()) if readings else ()
 
+    def is_superchip(self, gpu: Part) -> bool:
+        return any(link.up is True for link in self.c2c_links(gpu))
+
     @cached_property
     def reaches(self) -> dict[Part, Reach]:
         """Where the NVLinks lead, for each GPU whose links were read."""
         cards = {card_of(gpu.pci): gpu for gpu in self.gpus if gpu.pci}
         managed = any(nic.manages_nvswitches for nic in value_or(self.snapshot.nics, ()))
         switched = managed or bool(self.nvswitches)
-        found = ((p, reach_of(p, gpu, cards, switched)) for p, gpu in self._readings.items())
+        found = (
+            (p, nvlinks.reach_of(p, gpu, cards, switched)) for p, gpu in self._readings.items()
+        )
         return {part: reach for part, reach in found if reach}
 
     @cached_property
@@ -215,8 +223,16 @@ class Graph:
         wiring = self.snapshot.wiring
         if not isinstance(wiring, Missing):
             indices = {gpu.label: gpu.index for gpu in self.gpus if gpu.index is not None}
-            if (stated := pairs_as_stated(wiring, indices)) is not None:
+            if (stated := nvlinks.pairs_as_stated(wiring, indices)) is not None:
                 return stated
-        return pairs_from_links(
-            {p.index: r for p, r in self.reaches.items() if p.index is not None}
-        )
+        return nvlinks.pairs_from_links(self._reaches_by_index)
+
+    @cached_property
+    def nvlinks_down(self) -> Pairs:
+        """Dead links between pairs of GPUs, as far as the evidence shows where they led."""
+        all_read = len(self.reaches) == len(self.gpus)
+        return nvlinks.pairs_down(self._reaches_by_index) if all_read else {}
+
+    @cached_property
+    def _reaches_by_index(self) -> dict[int, Reach]:
+        return {gpu.index: reach for gpu, reach in self.reaches.items() if gpu.index is not None}

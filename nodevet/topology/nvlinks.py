@@ -94,3 +94,20 @@ def pairs_as_stated(wiring: StatedWiring, indices: Mapping[str, int]) -> Pairs |
         count = int(bonded[1]) if bonded else 0
         pairs[low, high] = min(count, pairs.get((low, high), count))
     return {pair: count for pair, count in sorted(pairs.items()) if count and pair[0] != pair[1]}
+
+
+def pairs_down(reaches: Mapping[int, Reach]) -> Pairs:
+    """A dead link does not say where it led, but its other end can give that away."""
+    if any(reach.switches or reach.untold for reach in reaches.values()):
+        return {}
+    pairs: Pairs = {}
+    for index, reach in reaches.items():
+        for peer, count in reach.gpus.items():
+            if peer in reaches and (lost := count - reaches[peer].gpus.get(index, 0)) > 0:
+                pairs[min(index, peer), max(index, peer)] = lost
+    short = sorted(index for index, reach in reaches.items() if reach.down)
+    if not pairs and len(short) == 2 < len(reaches):
+        one, other = (reaches[index] for index in short)
+        if one.down == other.down and one.up and other.up:
+            pairs[short[0], short[1]] = one.down
+    return pairs
