@@ -1,0 +1,1 @@
+"""What `nodevet place` needs from this process and this node."""
