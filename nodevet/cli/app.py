@@ -6,9 +6,12 @@ import typer
 
 from nodevet import __version__
 from nodevet.cli import console
+from nodevet.cli.capture import capture
 from nodevet.cli.check import check
 from nodevet.cli.explain import explain
+from nodevet.cli.place import place
 from nodevet.cli.rules import rules
+from nodevet.cli.topo import topo
 
 app = typer.Typer(
     name="nodevet",
@@ -17,8 +20,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["--help", "-h"]},
 )
-for command in (check, explain, rules):
+for command in (check, explain, rules, capture, topo):
     app.command()(command)
+app.command(context_settings={"allow_interspersed_args": False})(place)
 
 
 def _print_version(wanted: bool) -> None:

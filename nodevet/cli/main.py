@@ -33,7 +33,7 @@ def _run(started: float) -> int:
     from nodevet.model.errors import InputError
 
     # The parser may be what failed, so the format is found without it.
-    words = " ".join(sys.argv[1:]).replace("=", " ")
+    words = " ".join(sys.argv[1:]).partition(" -- ")[0].replace("=", " ")
     output = Format.NAGIOS if "--format nagios" in words else Format.TEXT
     try:
         app(prog_name="nodevet", obj=SimpleNamespace(started=started))
