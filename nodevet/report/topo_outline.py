@@ -81,6 +81,9 @@ class _Builder:
             if node not in bare:
                 self._add_numa(self.root, node)
         self._add_memory_only(bare)
+        if len(graph.cpu_nodes) == 1 and isinstance(graph.cpu_nodes[0].cpus, tuple):
+            # Firmware names no node for a device where there is only one.
+            self._homes[None] = self._homes[graph.cpu_nodes[0].number]
 
     def _add_numa(self, above: Branch, node: NumaNode) -> None:
         facts = []

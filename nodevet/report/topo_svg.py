@@ -16,12 +16,14 @@ from nodevet.report.topo_canvas import (
     letters_in,
     width_of,
 )
-from nodevet.report.topo_layout import Placed, is_gpu, lay_out
+from nodevet.report.topo_layout import Placed, halves, is_gpu, lay_out, upside_down
 from nodevet.report.topo_mesh import draw_mesh
 from nodevet.report.topo_outline import Branch, Kind, outline
 from nodevet.topology.graph import Graph, Link, Part
 
 _MARGIN = 24
+_TOP = 76
+_FABRIC_GAP = 44
 _NARROWEST = 760
 _MOST_LISTED = 12
 _FAULTY = {Severity.FAIL: Paint("#fde8e6", ALARM), Severity.WARN: Paint("#fff3d6", "#a35f00")}
@@ -47,12 +49,28 @@ class _Diagram:
         self._graph, self._report, self._canvas = graph, report, Canvas()
         self._faults = [each for each in report.findings if each.severity in _FAULTY]
         self._root = outline(graph, self._faults)
-        self._placed = lay_out(self._root, _MARGIN, 76)
+        self._fabric_links = words.fabric_links(graph)
+        self._nvswitches = [b for b in self._root.walk() if b.part in graph.nvswitches]
+        self._placed, self._bar = self._arrange()
         self._gpus = {
             p.branch.part: p.box for p in self._placed if p.branch.part and is_gpu(p.branch)
         }
         self._right = max([_NARROWEST - _MARGIN, *(each.box.right for each in self._placed)])
         self._room = self._right - _MARGIN
+
+    def _arrange(self) -> tuple[list[Placed], Box | None]:
+        """A wide node has half its GPUs above the NVSwitch fabric's bar, and half below."""
+        tops, switched = self._root.children, bool(self._fabric_links or self._nvswitches)
+        if not switched or (self._graph.nvlinks and not self._fabric_links):
+            return lay_out(tops, _MARGIN, _TOP), None
+        upper, lower = (lay_out(half, _MARGIN, _TOP) for half in halves(tops))
+        gpus = [each.box for each in (*upper, *lower) if is_gpu(each.branch)]
+        left = min((box.x for box in gpus), default=_MARGIN)
+        width = max([_NARROWEST / 2, *(box.right - left for box in gpus)])
+        rows = -(-len(self._nvswitches) // _chips_across(width))
+        top = max((each.box.bottom for each in upper), default=_TOP)
+        bar = Box(left, top + _FABRIC_GAP, width, 28 + 56 * rows)
+        return [*upper, *upside_down(lower, bar.bottom + _FABRIC_GAP)], bar
 
     def draw(self) -> str:
         title = f"{words.heading(self._report)}: {self._report.verdict.value.upper()}"
@@ -61,35 +79,35 @@ class _Diagram:
         for each in self._placed:
             self._wire(each)
             self._body(each.branch, each.box)
-        y = max((each.box.bottom for each in self._placed), default=76)
-        fabric = words.fabric_links(self._graph)
-        y = self._fabric(fabric, y) if fabric or self._graph.nvswitches else y
-        y = y if fabric else draw_mesh(self._canvas, self._graph, self._gpus, y)
+        y = max((each.box.bottom for each in self._placed), default=_TOP)
+        if self._bar:
+            self._fabric(self._bar)
+            y = max(y, self._bar.bottom)
+        else:
+            y = draw_mesh(self._canvas, self._graph, self._gpus, y)
         y = self._notes(self._list_faults(y + 16))
         return self._canvas.document(title, self._right + _MARGIN, y + _MARGIN)
 
     def _wire(self, placed: Placed) -> None:
-        branch, box, above, beside_stack = placed
-        if above is None:
+        branch, box, bar = placed
+        if bar is None:
             return
-        c2c = words.c2c_of(self._graph, branch.part) if branch.part else ""
-        colour, short = _link_colour(branch.link, WIRE), _is_short(branch.link)
         if branch.part and not is_gpu(branch):
             y = box.y + 12
-            self._canvas.wire((box.x - 8, above), (box.x - 8, y), (box.x, y))
+            self._canvas.wire((box.x - 8, bar), (box.x - 8, y), (box.x, y))
             return
-        x = box.x + (10 if beside_stack or branch.part else 18)
-        self._canvas.wire((x, above), (x, box.y), colour=colour, weight=2, dash=short)
-        lines = [words.lanes(branch.link), words.bandwidth(branch.link)] if branch.link else []
-        if c2c:
-            lines = [f"C2C {c2c}".split(", ")[0], *c2c.split(", ")[1:]]
-        elif not short and not branch.findings:
-            lines = (
-                [", ".join(lines)] if width_of(", ".join(lines), 9.5) < box.right - x - 6 else lines
-            )
-        for row, line in enumerate(reversed(lines)):
-            at = (x + 6, box.y - 10 - 11 * row)
-            self._canvas.text(at, line, 9.5, box.right - x, _link_colour(branch.link, FAINT), short)
+        x, link, short = box.x + 10, branch.link, _is_short(branch.link)
+        ends = (x, bar), (x, box.y + box.height / 2)
+        self._canvas.wire(*ends, colour=_link_colour(link, WIRE), weight=2, dash=short)
+        lines = [words.lanes(link), words.bandwidth(link)] if link else []
+        if c2c := words.c2c_of(self._graph, branch.part) if branch.part else "":
+            lines = f"C2C {c2c}".split(", ")
+        elif not short and width_of(", ".join(lines), 9.5) < box.width - 16:
+            lines = [", ".join(lines)]
+        first = box.y - 3 - 11 * len(lines) if bar < box.y else box.bottom + 14
+        for row, line in enumerate(lines):
+            at = (x + 6, first + 11 * row)
+            self._canvas.text(at, line, 9.5, box.width - 10, _link_colour(link, FAINT), short)
 
     def _body(self, branch: Branch, box: Box) -> None:
         worst = max((f.severity for f in branch.findings), key=lambda s: s.rank, default=None)
@@ -150,34 +168,30 @@ class _Diagram:
         self._canvas.box(box, Paint(colour, "#ffffff"), radius=7)
         self._canvas.text((box.middle, y + 11), label, 9.5, box.width, "#ffffff", True, True)
 
-    def _fabric(self, links: dict[Part, int], top: float) -> float:
+    def _fabric(self, bar: Box) -> None:
         """One bar for all the NVSwitches, since every GPU is wired to each of its board's."""
-        left = min((box.x for box in self._gpus.values()), default=_MARGIN)
-        right = max([left + 280, *(box.right for box in self._gpus.values())])
-        switches = [b for b in self._root.walk() if b.part and b.part.role is Role.NVSWITCH]
-        across = max(int((right - left - 10) // 130), 1)
-        bar = Box(left, top + 42, right - left, 28 + 56 * -(-len(switches) // across))
+        links, across = self._fabric_links, _chips_across(bar.width)
         self._canvas.box(bar, _PAINTS[Role.GPU])
-        title = "NVSwitch fabric" + ("" if links else " (the GPUs' links are not in the evidence)")
+        title = "NVSwitch fabric"
         self._canvas.text((bar.middle, bar.y + 18), title, 12, bar.width, bold=True, centred=True)
-        for position, switch in enumerate(switches):
+        for position, switch in enumerate(self._nvswitches):
             row, column = divmod(position, across)
-            in_row = min(across, len(switches) - row * across)
+            in_row = min(across, len(self._nvswitches) - row * across)
             x = bar.middle - in_row * 65 + column * 130 + 5
             self._body(switch, Box(x, bar.y + 30 + 56 * row, 120, 46))
         most = max(links.values(), default=0)
         for gpu, count in links.items():
             box, reach = self._gpus[gpu], self._graph.reaches.get(gpu)
-            short, x = count < most, box.x + 10
+            short, x, top = count < most, box.x + 10, min(box.bottom, bar.bottom)
             colour = ALARM if short else NVLINK
             if count:
-                self._canvas.wire((x, box.bottom), (x, bar.y), colour=colour, weight=4, dash=short)
+                ends = (x, top), (x, top + _FABRIC_GAP)
+                self._canvas.wire(*ends, colour=colour, weight=4, dash=short)
             label = f"{count} of {most} links" if short else words.counted(count, "NVLink")
             rate = f"{words.gbs(reach.gbs)} GB/s" if reach and reach.gbs else ""
             for row, line in enumerate((label, rate)):
-                at = (x + 8, box.bottom + 18 + 12 * row)
+                at = (x + 8, top + 17 + 12 * row)
                 self._canvas.text(at, line, 10, box.width - 10, colour, short)
-        return bar.bottom
 
     def _list_faults(self, y: float) -> float:
         for number, finding in enumerate(self._faults[:_MOST_LISTED], 1):
@@ -199,8 +213,7 @@ class _Diagram:
             "Link bandwidths are one way.": bool(links),
             "A dashed link runs below what it could.": any(map(_is_short, links)),
             "* An idle link is shown at its waking speed.": any(link.idle for link in links),
-            "NV# is # NVLinks between the two GPUs.": not words.fabric_links(self._graph)
-            and bool(self._graph.nvlinks),
+            "NV# is # NVLinks between the two GPUs.": not self._bar and bool(self._graph.nvlinks),
             "The evidence does not tell which GPUs have NVLinks between them.": len(self._gpus) > 1
             and self._graph.nvlinks is None,
         }
@@ -209,6 +222,10 @@ class _Diagram:
             y += 14
             self._canvas.text((_MARGIN, y), line, 10.5, self._room, FAINT)
         return y
+
+
+def _chips_across(width: float) -> int:
+    return min(int((width - 10) // 130), 6)
 
 
 def _is_short(link: Link | None) -> bool:

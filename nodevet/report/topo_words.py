@@ -124,7 +124,7 @@ def _nvlinks(graph: Graph, gpu: Part, fabric: dict[Part, int]) -> str:
         }
         ends += [f"{counted(count, 'link')} {where}" for where, count in others.items() if count]
         if reach.gbs:
-            ends.append(f"{gbs(reach.gbs)} GB/s in all")
+            ends.append(f"{gbs(reach.gbs)} GB/s")
     return "; ".join(ends)
 
 
