@@ -1,0 +1,1 @@
+"""Writes one bundle of a node's readings, for a vendor or a colleague."""

@@ -1,0 +1,188 @@
+"""Replaces what identifies a node or its users, alike in every part of a capture."""
+
+import os
+import re
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from functools import cache
+
+from msgspec.structs import replace
+
+from nodevet.agent.capture.gather import Capture
+from nodevet.agent.capture.pseudonyms import Pseudonyms
+from nodevet.agent.capture.recording import Files
+from nodevet.agent.capture.strings import rewrite, strings_in
+from nodevet.agent.capture.vpd import Vpd, format_vpd, parse_vpd
+from nodevet.evidence.kernel_lines import recognise
+from nodevet.model.reading import value_or
+from nodevet.model.snapshot import Snapshot
+
+# Of a model field or a file, by its name. A new field that is named alike is covered.
+_KIND_BY_NAME = {
+    "host": re.compile(r"hostname$"),
+    "user": re.compile(r"\buser$"),
+    "serial": re.compile(r"(?:serial|asset_tag)$"),
+    "guid": re.compile(r"guid$"),
+}
+_VERSION = re.compile(r"(?:version|firmware|firmware_rev|fw_ver|bios|kernel|osrelease)$")
+_HARDWARE_WORDS = re.compile(
+    r"\.(?:driver|modules|vendor|product|model|source|architecture|area|complete)$"
+    r"|^(?:Gpu|Nic|PciDevice|NvmeController|MemoryController)\.name$"
+)
+_PLAIN_WORDS = ("gpu", "node", "root", "host", "user", "nvidia", "localhost", "none", "linux")
+_LABELLED = {
+    "serial": re.compile(r"serial(?: number| no\.?)?(?: is|:|=) *([0-9a-z][0-9a-z_-]{3,})", re.I),
+    "user": re.compile(r"(?:/home/|\buser=)([a-z_][\w.-]*)", re.I),
+}
+_PUBLIC_VPD = ("PN", "EC", "MN", "V0", "V2", "VA")  # The others may hold the serial, or worse.
+_CONFIG_HEADER_BYTES = 64  # The capabilities after it include a serial number.
+_SHORTEST_SERIAL = 5
+
+
+def anonymize(capture: Capture) -> Capture:
+    snapshot = _without_identifying_globs(capture.snapshot)
+    texts = strings_in(snapshot) + strings_in(capture.log) + list(_texts(capture.files))
+    scrubber = _Scrubber(list(dict.fromkeys(texts)))
+    edit = cache(scrubber.field)
+    files: Files = {}
+    for path, entry in capture.files.items():
+        if isinstance(entry, bytes):
+            entry = scrubber.file(path, entry)
+            if entry is None:
+                continue
+        files[scrubber.path(path)] = scrubber.path(entry) if isinstance(entry, str) else entry
+    return Capture(rewrite(snapshot, edit), rewrite(capture.log, edit), files, anonymized=True)
+
+
+def _without_identifying_globs(snapshot: Snapshot) -> Snapshot:
+    """A config that ignores GPU-51b* would give part of a UUID away, and then match nothing."""
+    settings = snapshot.settings or {}
+    ignore = settings.get("ignore", {})
+    gpus = value_or(snapshot.gpus, ())
+    names = [name for gpu in gpus for name in (gpu.uuid, gpu.serial) if isinstance(name, str)]
+    others = [text for field, text in strings_in(snapshot) if field.endswith((".pci", ".name"))]
+    others += [gpu.label for gpu in gpus]
+    devices = []
+    for pattern in ignore.get("devices", ()):
+        matched = _matching(pattern, names)
+        identifies = matched or re.match(r"GPU-|[0-9]{6}", pattern, re.I)
+        devices += [*matched, *_matching(pattern, others)] if identifies else [pattern]
+    return replace(snapshot, settings=settings | {"ignore": ignore | {"devices": devices}})
+
+
+def _matching(pattern: str, names: list[str]) -> list[str]:
+    glob = pattern.replace(" ", "").lower()
+    return [name for name in names if fnmatchcase(name.replace(" ", "").lower(), glob)]
+
+
+def _texts(files: Files) -> Iterator[tuple[str, str]]:
+    for path, entry in files.items():
+        if not isinstance(entry, bytes):
+            continue
+        if not path.endswith("/vpd"):
+            yield os.path.basename(path), (_as_text(entry) or "").strip()
+        elif vpd := parse_vpd(entry):
+            yield "serial", vpd.fields.get("SN", "")
+
+
+def _as_text(content: bytes) -> str | None:
+    text = content.decode(errors="replace").rstrip("\0")
+    return None if re.search("[\0-\x08\ufffd]", text) else text
+
+
+def _kind_of(field: str) -> str | None:
+    return next((kind for kind, name in _KIND_BY_NAME.items() if name.search(field)), None)
+
+
+class _Scrubber:
+    """Learns the identifiers from the fields that hold them, then finds them in all other text."""
+
+    def __init__(self, texts: list[tuple[str, str]]) -> None:
+        self._pseudonyms = Pseudonyms()
+        self._known: dict[str, str] = {}
+        hardware = " ".join(text for field, text in texts if _HARDWARE_WORDS.search(field))
+        self._plain = {*_PLAIN_WORDS, *re.findall("[0-9a-z]+", hardware.lower())}
+        self._events = [text for field, text in texts if field == "Event.text"]
+        for field, text in texts:
+            if text and (kind := _kind_of(field)):
+                self._learn(kind, text)
+            for kind, label in _LABELLED.items():
+                for found in label.findall(text):
+                    self._learn(kind, found)
+        spellings = sorted(self._known, key=len, reverse=True)
+        self._any_known = re.compile("|".join(map(_wherever, spellings)) or "(?!)", re.I | re.A)
+
+    def _stand_in(self, kind: str, real: str) -> str:
+        if kind == "serial":
+            return self._pseudonyms.serial(real)
+        if kind == "guid":
+            return self._pseudonyms.digits(real.removeprefix("0x"))
+        return self._pseudonyms.name(kind, real.partition(".")[0] if kind == "host" else real)
+
+    def _learn(self, kind: str, real: str) -> None:
+        stand_in = self._stand_in(kind, real)
+        if kind == "guid":
+            plain = real.removeprefix("0x").replace(":", "")
+            if len(plain) == 16 and plain.strip("0"):
+                self._known[plain.lower()] = stand_in.replace(":", "")
+        elif kind == "serial":
+            # Firmware fills an unused field with words or zeros, which other text has too.
+            if len(real) >= _SHORTEST_SERIAL and len(set(real)) > 1 and real.lower() != "unknown":
+                self._known[real.lower()] = stand_in
+        else:
+            short, _, domain = real.partition(".") if kind == "host" else (real, "", "")
+            # The device mapper doubles the hyphens of a volume group that is named for the host.
+            spellings = {short: stand_in, real: stand_in, short.replace("-", "--"): stand_in}
+            spellings |= {domain: "example.invalid"} if "." in domain else {}
+            self._known |= {s.lower(): new for s, new in spellings.items() if self._is_telling(s)}
+
+    def _is_telling(self, name: str) -> bool:
+        """A user named nvidia tells nothing, and replacing that word would change the findings."""
+        if name.lower() in self._plain or re.fullmatch("[0-9a-f]{0,4}|[0-9]+|..", name, re.I):
+            return False
+        word = re.compile(_wherever(name), re.I)
+        lines = (line for line in self._events if word.search(line))
+        return all(recognise(word.sub("name", line)) == recognise(line) for line in lines)
+
+    def text(self, text: str) -> str:
+        # Shapes first: a short serial or name could otherwise break up a UUID, and hide the rest.
+        return self._known_in(self._pseudonyms.in_text(text))
+
+    def _known_in(self, text: str) -> str:
+        return self._any_known.sub(lambda match: self._known.get(match[0].lower(), "name"), text)
+
+    def path(self, path: str) -> str:
+        """The kernel's names hold no host or user, but a virtual machine's can hold UUIDs."""
+        return self._pseudonyms.in_text(path)
+
+    def field(self, field: str, text: str) -> str:
+        if text and (kind := _kind_of(field)):
+            return self._stand_in(kind, text)
+        return self._known_in(text) if _VERSION.search(field) else self.text(text)
+
+    def file(self, path: str, content: bytes) -> bytes | None:
+        """None for a file whose content we cannot vouch for."""
+        name = os.path.basename(path)
+        if name == "config":
+            return content[:_CONFIG_HEADER_BYTES]
+        if name == "vpd":
+            return format_vpd(self._vpd(vpd)) if (vpd := parse_vpd(content)) else None
+        if (text := _as_text(content)) is None:
+            return None
+        if path == "proc/driver/nvidia/version":  # A locally built module names its builder.
+            text = re.sub(r"\(\S+@\S+\)", "(builder)", text)
+        body = text.strip()
+        return text.replace(body, self.field(name, body), 1).encode()
+
+    def _vpd(self, vpd: Vpd) -> Vpd:
+        fields = {key: self.text(text) for key, text in vpd.fields.items() if key in _PUBLIC_VPD}
+        if serial := vpd.fields.get("SN"):
+            fields["SN"] = self._pseudonyms.serial(serial)
+        return Vpd(self.text(vpd.name), fields)
+
+
+def _wherever(name: str) -> str:
+    """A long name with digits is itself anywhere. Others may be part of an innocent word."""
+    if len(name) >= 8 and re.search("[0-9]", name):
+        return re.escape(name)
+    return rf"(?<![0-9a-z]){re.escape(name)}(?![0-9a-z])"
