@@ -52,7 +52,8 @@ class Branch:
 def outline(graph: Graph, findings: Sequence[Finding]) -> Branch:
     """The root stands for the whole node, and holds the findings that have no other place."""
     builder = _Builder(graph)
-    parts = [*graph.parts, *unlisted_nics(graph.snapshot, graph.pci)]
+    unlisted = unlisted_nics(graph.snapshot, graph.pci)
+    parts = [*graph.parts, *(nic for nic in unlisted if graph.part(nic.label) is None)]
     on_bus = [part for part in parts if part.pci in graph.pci.devices]
     for part in sorted(on_bus, key=lambda part: bus_order(part.pci or "")):
         builder.attach(part)
@@ -105,7 +106,7 @@ class _Builder:
 
     def _home(self, numa: int | None) -> Branch:
         if numa not in self._homes:
-            title = "NUMA node not known" if numa is None else f"NUMA {numa}"
+            title = "NUMA unknown" if numa is None else f"NUMA {numa}"
             self._homes[numa] = self.root.add(Branch(Kind.NUMA, title))
         return self._homes[numa]
 

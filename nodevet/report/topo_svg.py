@@ -75,7 +75,8 @@ class _Diagram:
     def draw(self) -> str:
         title = f"{words.heading(self._report)}: {self._report.verdict.value.upper()}"
         self._canvas.text((_MARGIN, 36), title, 20, self._room, bold=True)
-        self._canvas.text((_MARGIN, 57), words.census(self._graph), 13, self._room, FAINT)
+        census = words.census(self._graph, self._report)
+        self._canvas.text((_MARGIN, 57), census, 13, self._room, FAINT)
         for each in self._placed:
             self._wire(each)
             self._body(each.branch, each.box)

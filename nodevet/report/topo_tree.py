@@ -32,7 +32,10 @@ class _Row(NamedTuple):
 def write_heading(page: Page, graph: Graph, report: Report) -> None:
     verdict = report.verdict.value
     page.line(
-        f"{words.heading(report)}: {words.census(graph)}", f"{verdict.upper()} ", "  ", verdict
+        f"{words.heading(report)}: {words.census(graph, report)}",
+        f"{verdict.upper()} ",
+        "  ",
+        verdict,
     )
     page.gap()
 

@@ -1,5 +1,6 @@
 """The phrases that the tree, the matrix and the diagram share."""
 
+import os
 from collections import Counter
 from itertools import combinations
 
@@ -19,11 +20,13 @@ def counted(count: int, noun: str) -> str:
 
 
 def heading(report: Report) -> str:
-    return (report.host or "this evidence") + (" (simulated)" if report.simulated else "")
+    names = list(dict.fromkeys(os.path.basename(each.name) for each in report.inputs))
+    name = report.host or (names[0] if len(names) == 1 else "") or "this evidence"
+    return name + (" (simulated)" if report.simulated else "")
 
 
-def census(graph: Graph) -> str:
-    models = Counter(model for gpu in graph.gpus if (model := model_of(graph, gpu)))
+def census(graph: Graph, report: Report) -> str:
+    models = {_plain(name): count for name, count in report.inventory.gpu_models.items()}
     named = ", ".join(m if len(models) == 1 else f"{n} x {m}" for m, n in models.items())
     others = ((graph.nics, "NIC"), (graph.drives, "drive"), (graph.nvswitches, "NVSwitch"))
     gpus = counted(len(graph.gpus), "GPU") + (f" ({named})" if named else "")
@@ -33,7 +36,11 @@ def census(graph: Graph) -> str:
 def model_of(graph: Graph, gpu: Part) -> str:
     sources = (graph.readings(gpu), graph.pci.devices.get(gpu.pci or ""))
     name = next((each.name for each in sources if each and isinstance(each.name, str)), "")
-    return name.removeprefix("NVIDIA ").removeprefix("Corporation ")
+    return _plain(name)
+
+
+def _plain(model: str) -> str:
+    return model.removeprefix("NVIDIA ").removeprefix("Corporation ")
 
 
 def state_of(graph: Graph, part: Part) -> str:

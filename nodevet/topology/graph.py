@@ -74,11 +74,13 @@ class Graph:
         return replace(part, socket=value_or(node.socket, None)) if node else part
 
     def _near_gpus(self, nic: Part) -> Part:
-        """A matrix gives no NIC's NUMA node, but any path short of SYS stays inside one."""
+        """A matrix gives no NIC's NUMA node, so it takes that of its nearest GPUs, short of SYS."""
         if nic.numa is not None or not self._stated:
             return nic
-        paths = ((gpu, self._stated.get((gpu.label, nic.label))) for gpu in self.gpus)
-        nodes = {gpu.numa for gpu, path in paths if path not in (None, PathClass.SYS)}
+        far = PathClass.SYS
+        ranks = {gpu: self._stated.get((gpu.label, nic.label), far).rank for gpu in self.gpus}
+        best = min(ranks.values(), default=far.rank)
+        nodes = {gpu.numa for gpu, rank in ranks.items() if rank == best < far.rank}
         return replace(nic, numa=nodes.pop()) if len(nodes) == 1 else nic
 
     def part(self, label: str) -> Part | None:

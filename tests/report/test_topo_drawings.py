@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from nodevet.checks.engine import judge
 from nodevet.model.findings import Action, Finding, Severity, Subject
+from nodevet.model.snapshot import Snapshot
 from nodevet.report.page import Page
 from nodevet.report.topo_layout import lay_out
 from nodevet.report.topo_matrix import write_matrix
@@ -122,6 +123,12 @@ def test_an_adapter_with_no_rdma_device_is_still_drawn(node):
     assert any(
         f"NIC {address}" in line for line in tree(*judged(node.change("nic mlx5_2", unlist=True)))
     )
+
+
+def test_a_bus_alone_draws_each_adapter_once(node):
+    snapshot = Snapshot(pci=node.world.snapshot.pci)
+    lines = tree(Graph(snapshot), judge(snapshot, Settings()))
+    assert sum("- NIC 0000:" in line for line in lines) == 8
 
 
 def test_an_idle_link_is_starred_and_explained(node):

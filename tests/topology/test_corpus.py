@@ -1,9 +1,17 @@
 """Real machines' wiring, against model-labelled expectations."""
 
 import json
+from xml.etree import ElementTree
 
 import pytest
 
+from nodevet.agent.saved.inputs import read_inputs
+from nodevet.checks.engine import judge
+from nodevet.evidence.merge import merge
+from nodevet.report.topo_outline import outline
+from nodevet.report.topo_svg import as_svg
+from nodevet.rules.settings import Settings
+from nodevet.topology.graph import Graph
 from tests.corpus import cases
 from tests.rig import command
 
@@ -33,6 +41,16 @@ def assert_as_expected(path, expected):
     verdicts = {True: ["fail"], False: ["pass", "warn"], None: ["pass", "warn", "fail"]}
     checked = command.check(path)
     assert checked.verdict in verdicts[expected["node_fault"]], checked.problems
+
+
+@pytest.mark.parametrize("case", cases("topology/*"))
+def test_each_part_is_drawn_once(case):
+    [snapshot] = merge(read_inputs([str(case.input)], None))
+    graph, report = Graph(snapshot), judge(snapshot, Settings())
+    drawn = [branch.part for branch in outline(graph, report.findings).walk()]
+    assert all(drawn.count(part) == 1 for part in graph.parts)
+    texts = [each.text for each in ElementTree.fromstring(as_svg(graph, report)).iter()]
+    assert all(texts.count(gpu.label) == 1 for gpu in graph.gpus)
 
 
 @pytest.mark.parametrize("case", cases("topology/*"))

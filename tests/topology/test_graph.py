@@ -185,6 +185,17 @@ def test_a_matrix_alone_gives_paths_nvlinks_and_a_nics_node(shows_nvlink, nvlink
     assert (graph.nvlinks, graph.part("ib").numa) == (nvlinks, 3)
 
 
+def test_a_nic_takes_the_node_of_its_nearest_gpus_if_they_agree():
+    paths = [("GPU 0", "near", "NODE"), ("GPU 1", "near", "PXB")]
+    paths += [(f"GPU {n}", "between", "NODE") for n in (0, 1)]
+    snapshot = Snapshot(
+        gpus=(Gpu(index=0, numa_node=0), Gpu(index=1, numa_node=1)),
+        nics=(Nic(name="near"), Nic(name="between"), Nic(name="unheard of")),
+        wiring=StatedWiring(paths=tuple(paths)),
+    )
+    assert [each.numa for each in Graph(snapshot).nics] == [1, None, None]
+
+
 @pytest.mark.parametrize("base", ["hgx-h100", "hgx-b200", "vm-h100"])
 def test_through_switches_a_pair_gets_the_smaller_count(rig, base):
     graph = graph_of(rig(base).set("gpu 5 link [01]", **DOWN))
