@@ -148,9 +148,21 @@ class _Builder:
         """With no bus to go by, parts that a matrix puts close together are drawn together."""
         by_numa: dict[int | None, list[Part]] = {}
         for part in parts:
-            by_numa.setdefault(part.numa, []).append(part)
+            if switch := self._switch_beside(part):
+                switch.add(self._leaf(part))
+            else:
+                by_numa.setdefault(part.numa, []).append(part)
         for numa, members in by_numa.items():
             self._home(numa).children += self._grouped(members, 0)
+
+    def _switch_beside(self, part: Part) -> Branch | None:
+        """A matrix names a NIC, and a listing of the bus shows the switch of the GPU beside it."""
+        for path, position in ((PathClass.PIX, 0), (PathClass.PXB, -1)):
+            for gpu in self._graph.gpus:
+                switches = self._graph.pci.switches(gpu.pci or "")
+                if switches and self._graph.path(gpu, part) is path:
+                    return self._by_address[switches[position]]
+        return None
 
     def _grouped(self, parts: list[Part], level: int) -> list[Branch]:
         has_gpu = any(part.role is Role.GPU for part in parts)

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from nodevet.model.gpu import Gpu
 from nodevet.model.pci import PciDevice
-from nodevet.model.reading import Reading, value_or
+from nodevet.model.reading import Reading, Why, is_missing, value_or
 
 # One way, after line coding.
 _GBS_PER_LANE = {1: 0.25, 2: 0.5, 3: 0.9846, 4: 1.9692, 5: 3.9385, 6: 7.5625, 7: 15.125}
@@ -37,9 +37,9 @@ def pcie_link(
 ) -> Link | None:
     """From the device, the port above it, and NVML where the device is a GPU."""
     device, port = device or PciDevice(address=address), port or PciDevice(address=address)
-    if device.responds is False or (gpu and gpu.trouble and device.responds is not True):
-        return None
     nvml = gpu or Gpu()
+    if device.responds is False or is_missing(nvml.trouble, Why.LOST):  # What it reads is noise.
+        return None
     width = next(iter(_widths(nvml.pcie_width, device.width)), None)
     generation = next(iter(_generations(nvml.pcie_generation, device.generation)), None)
     own_widths = _widths(device.max_width) or _widths(nvml.pcie_max_width)

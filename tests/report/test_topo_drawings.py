@@ -6,7 +6,11 @@ from msgspec.structs import replace
 
 from nodevet.checks.engine import judge
 from nodevet.model.findings import Action, Finding, Severity, Subject
+from nodevet.model.gpu import Gpu
+from nodevet.model.rdma import Nic
+from nodevet.model.reading import Missing, Why
 from nodevet.model.snapshot import Snapshot
+from nodevet.model.wiring import StatedWiring
 from nodevet.report.page import Page
 from nodevet.report.topo_layout import lay_out
 from nodevet.report.topo_matrix import write_matrix
@@ -129,6 +133,24 @@ def test_a_bus_alone_draws_each_adapter_once(node):
     snapshot = Snapshot(pci=node.world.snapshot.pci)
     lines = tree(Graph(snapshot), judge(snapshot, Settings()))
     assert sum("- NIC 0000:" in line for line in lines) == 8
+
+
+def test_a_nic_known_only_from_a_matrix_hangs_from_its_gpus_switch(node):
+    wiring = StatedWiring(paths=(("GPU 1", "ib7", "PIX"),))
+    snapshot = Snapshot(pci=node.world.snapshot.pci, nics=(Nic(name="ib7"),), wiring=wiring)
+    families = ([c.title for c in b.children] for b in outline(Graph(snapshot), ()).walk())
+    assert ["GPU 1", "ib7"] in families
+
+
+@pytest.mark.parametrize(("why", "has_link"), [(Why.LOST, False), (Why.DENIED, True)])
+def test_a_gpu_that_gives_no_readings_says_why(node, why, has_link):
+    snapshot = node.world.snapshot
+    silent = Gpu(index=0, pci=node.address(0), trouble=Missing(why, "no answer"))
+    snapshot = replace(snapshot, gpus=(silent, *snapshot.gpus[1:]))
+    graph, report = Graph(snapshot), judge(snapshot, Settings())
+    [line] = (line for line in tree(graph, report) if "- GPU 0 " in line)
+    assert (f"({why.value})" in line, "GB/s" in line) == (True, has_link)
+    assert why.value in texts(as_svg(graph, report))
 
 
 def test_an_idle_link_is_starred_and_explained(node):
