@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from nodevet.evidence.wiring.counted_links import LINKS_BY_ARCHITECTURE, Bundle, links_from
 from nodevet.evidence.wiring.xml_blocks import Element
-from nodevet.model.gpu import FarEnd, Gpu
+from nodevet.model.gpu import FarEnd, Gpu, NvLink
 from nodevet.model.pci import PciDevice, Role
-from nodevet.model.reading import UNTOLD, Reading, value_or
+from nodevet.model.reading import UNTOLD, Missing, Reading, Why, value_or
 
 _ARCHITECTURES = {
     r"P100\b": "Pascal",
@@ -21,6 +21,11 @@ _ARCHITECTURES = {
 # Releases of hwloc differ: some count an Ampere link one way, and some both ways.
 _LINK_MBPS = {"Pascal": (20000,), "Blackwell": (50000, 53125, 100000)}
 _USUAL_MBPS = (25000, 25781, 26562, 50000)
+_MAYBE_MIG = Missing(
+    Why.ABSENT,
+    "hwloc shows no NVLink on this GPU, but not whether MIG has turned them off",
+    "check the output of: nvidia-smi nvlink -s",
+)
 _FAR_ENDS = {Role.GPU: FarEnd.GPU, Role.NVSWITCH: FarEnd.SWITCH}
 
 
@@ -46,13 +51,21 @@ def with_nvlinks(
         replace(
             gpu,
             architecture=_architecture(value_or(gpu.name, "")),
-            nvlinks=links_from(bundles[gpu.pci], list(bundles.values()), architecture),
+            nvlinks=_links(bundles[gpu.pci], list(bundles.values()), architecture),
             cites={**gpu.cites, "nvlinks": matrix.source},
         )
         if gpu.pci in bundles
         else gpu
         for gpu in gpus
     )
+
+
+def _links(
+    own: list[Bundle], everyones: list[list[Bundle]], architecture: Reading[str]
+) -> Reading[tuple[NvLink, ...]]:
+    if not own and architecture not in ("Pascal", "Volta"):
+        return _MAYBE_MIG
+    return links_from(own, everyones, architecture)
 
 
 def _architecture(name: str) -> Reading[str]:
@@ -82,8 +95,8 @@ def _rows(matrix: Element, owners: Mapping[str, PciDevice]) -> dict[str, list[Bu
             if mbps and far is not gpu
         ]
         # Beside links to switches, a figure between two GPUs is one that hwloc has derived.
-        switched = [bundle for bundle in bundles if bundle.far_end is FarEnd.SWITCH]
-        rows[gpu.address] = switched or bundles
+        switched = any(bundle.far_end is FarEnd.SWITCH for bundle in bundles)
+        rows[gpu.address] = [b for b in bundles if not (switched and b.far_end is FarEnd.GPU)]
     return rows
 
 

@@ -13,11 +13,12 @@ from msgspec.structs import replace
 from nodevet.evidence.pieces import Piece, Text
 from nodevet.evidence.wiring.hwloc_nvlinks import with_nvlinks
 from nodevet.evidence.wiring.pci_bus import finish, host_of
+from nodevet.evidence.wiring.pci_names import NVSWITCH
 from nodevet.evidence.wiring.xml_blocks import Element, documents
 from nodevet.model.cpus import parse_mask
 from nodevet.model.gpu import Gpu
 from nodevet.model.host import Host, NumaNode, NvmeController
-from nodevet.model.pci import PciDevice, Role, pci_address
+from nodevet.model.pci import NVIDIA, PciDevice, Role, pci_address
 from nodevet.model.rdma import Nic
 from nodevet.model.reading import UNTOLD, Reading, first_known
 from nodevet.model.snapshot import Input, Snapshot
@@ -149,7 +150,7 @@ def _descend(element: Element, above: PciDevice, machine: _Machine) -> None:
 
 def _device(element: Element, address: str, above: PciDevice) -> PciDevice:
     facts, ids = _Facts(element), _PCI_TYPE.match(element.get("pci_type"))
-    return PciDevice(
+    device = PciDevice(
         source=element.source,
         cites=facts.cites(name="PCIDevice", slot="PCISlot"),
         address=address,
@@ -162,6 +163,10 @@ def _device(element: Element, address: str, above: PciDevice) -> PciDevice:
         name=facts.get("PCIDevice"),
         slot=facts.get("PCISlot"),
     )
+    if element.get("subtype") == "NVSwitch" and device.role is not Role.NVSWITCH:
+        # Known only as the far end of an NVLink, so that its ids are all zeros.
+        return replace(device, class_code=NVSWITCH, vendor=NVIDIA, device=UNTOLD)
+    return device
 
 
 def _add_os_devices(element: Element, device: PciDevice, machine: _Machine) -> None:

@@ -43,6 +43,7 @@ class Entry:
     buses: range = range(0)  # Those below a bridge.
     capabilities: list[str] = field(default_factory=list)
     decoded: bool = False  # Whether this is -vv, which shows what is inside the capabilities.
+    detailed: bool = False
     vf_count: int = 0
     vfs: list[str] = field(default_factory=list)
 
@@ -71,19 +72,18 @@ def entry_of(line: Line) -> Entry | None:
         entry.note(line, class_code=int(bare_code or code, 16))
     elif kind.lower() in CLASSES:
         entry.note(line, class_code=CLASSES[kind.lower()])
+    # Any other revision proves nothing: newer versions print the one that the kernel remembers.
     if "(rev ff)" in description:
         entry.note(line, responds=False)
-    elif re.search(r"\(rev [0-9a-f]{2}\)", description):
-        entry.note(line, responds=True)
     return entry
 
 
 def add_detail(entry: Entry, line: Line, *, may_be_cut: bool) -> None:
+    entry.detailed = True
     if not (match := _DETAIL.match(line.text)):
         return
     key, value = match[1], (match[2] or "").strip()
     if match[3]:
-        # Newer versions take the revision from the kernel's memory, which looks healthy.
         entry.values["responds"], entry.lines["responds"] = False, line
     elif key in ("LnkCap", "LnkSta"):
         _add_link(entry, line, "max_" if key == "LnkCap" else "", may_be_cut=may_be_cut)

@@ -18,7 +18,7 @@ from nodevet.model.snapshot import Input, Snapshot
 
 # How a detail begins, for pastes that have lost their indentation.
 _LIKE_A_DETAIL = re.compile(
-    r"\s*(?:[A-Z\[][\w /\[\]-]{1,40}[:=]|[\w<>-]{2,30}[+-](?:\s|$)|[0-9a-f]{2,3}: |!!!|pcilib:"
+    r"\s*(?:[A-Z\[][\w /\[\]-]{1,40}[:=]\s*\S|[\w<>-]{2,30}[+-](?:\s|$)|[0-9a-f]{2,3}: |!!!|pcilib:"
     r"|lspci:|(?:\[virtual\] )?(?:Memory|I/O|Expansion ROM) |MaxPayload|Slot #|End\s*$|BAR \d)"
 )
 _SELECTED = re.compile(rf"\s-[a-zA-Z]{{0,8}}s\s*((?:{ADDRESS})|[0-9a-fA-F:]{{5,14}})(?:\s|$)")
@@ -55,22 +55,21 @@ def _listings(lines: Sequence[Line]) -> Iterator[_Listing]:
     for at, line in enumerate(lines):
         if found := entry_of(line):
             if listing and not _follows(found, listing):
-                if listing.entries[-1].values:
-                    yield listing
+                yield listing
                 listing = None
             listing = listing or _Listing(is_selection(lines, at), line)
             listing.entries.append(entry := found)
             listing.last, strays = line, 0
         elif (arguments := arguments_in(line)) is not None or (listing and is_prompt(line)):
             if listing:
-                listing.finished = not strays
+                listing.finished = not strays and is_prompt(line)
                 yield listing
             # `lspci -s ADDRESS -vv | grep Lnk` names its device only in the command.
             selected = _SELECTED.search(arguments or "")
             address = pci_address(selected[1]) if selected else None
             entry, strays = (Entry(address, line) if address else None), 0
             listing = _Listing(True, line, [entry]) if entry else None
-        elif listing and entry and _is_detail(line, entry):
+        elif listing and entry and _is_detail(line, entry, strays):
             add_detail(entry, line, may_be_cut=at == len(lines) - 1)
             listing.last, strays = line, 0
         elif listing:
@@ -89,8 +88,9 @@ def _follows(entry: Entry, listing: _Listing) -> bool:
     return "vendor" in last.values and numbers_of(entry.address) > numbers_of(last.address)
 
 
-def _is_detail(line: Line, entry: Entry) -> bool:
-    if is_elision(line):
+def _is_detail(line: Line, entry: Entry, strays: int) -> bool:
+    # Link lines that follow some prose are another command's, and about who knows which device.
+    if is_elision(line) or (strays and not entry.detailed and "Lnk" in line.text):
         return False
     return _indent(line) > _indent(entry.line) or bool(_LIKE_A_DETAIL.match(line.text))
 

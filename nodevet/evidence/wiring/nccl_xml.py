@@ -1,7 +1,7 @@
 """NCCL's topology XML: what NCCL_TOPO_DUMP_FILE writes, and the hint files of cloud vendors."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from itertools import chain
 
@@ -35,9 +35,9 @@ _CUT = Missing(Why.ABSENT, "the file is cut short in this GPU's links")
 class _Machine:
     is_dump: bool  # A hint file has no gpu elements, and its link figures are only advice.
     devices: list[PciDevice] = field(default_factory=list)
-    gpus: list[tuple[Element, PciDevice]] = field(default_factory=list)
+    gpus: dict[str, tuple[Element, PciDevice]] = field(default_factory=dict)
     nics: dict[str, Nic] = field(default_factory=dict)
-    busless: dict[str, Reading[str]] = field(default_factory=dict)  # NICs, and each one's cpu.
+    busless: dict[str, list[Reading[str]]] = field(default_factory=dict)  # A NIC's cpus.
     nodes: dict[int, NumaNode] = field(default_factory=dict)
 
 
@@ -87,13 +87,14 @@ def _descend(element: Element, above: PciDevice, machine: _Machine) -> None:
             machine.devices.append(device := _device(child, address, above, machine.is_dump))
             _descend(child, device, machine)
         elif child.tag == "gpu" and above.role is Role.GPU:
-            machine.gpus.append((child, above))
+            machine.gpus.setdefault(above.address, (child, above))  # Each rank may repeat it.
         elif child.tag == "nic":
             for net in child.all("net"):
                 for name in filter(None, net.get("name").split("+")):  # Fused ports share one.
                     nic = Nic(source=net.source, name=name[:64], pci=above.address or UNTOLD)
-                    if machine.nics.setdefault(nic.name, nic) is nic and not above.address:
-                        machine.busless[nic.name] = above.host_bridge
+                    machine.nics.setdefault(nic.name, nic)
+                    if not above.address:
+                        machine.busless.setdefault(nic.name, []).append(above.host_bridge)
 
 
 def _device(pci: Element, address: str, above: PciDevice, is_dump: bool) -> PciDevice:
@@ -132,12 +133,12 @@ def _class_of(pci: Element) -> Reading[int]:
 
 
 def _gpus(machine: _Machine) -> tuple[Gpu, ...]:
-    addresses = {device.address for _, device in machine.gpus}
-    bundles = [[_bundle(link, addresses) for link in gpu.all("nvlink")] for gpu, _ in machine.gpus]
-    indices = [element.number("dev") for element, _ in machine.gpus]
+    found = list(machine.gpus.values())
+    bundles = [[_bundle(link, machine.gpus) for link in gpu.all("nvlink")] for gpu, _ in found]
+    indices = [element.number("dev") for element, _ in found]
     numbered = len(set(indices)) == len(indices)
     gpus = []
-    for (element, device), own, index in zip(machine.gpus, bundles, indices, strict=True):
+    for (element, device), own, index in zip(found, bundles, indices, strict=True):
         architecture = _ARCHITECTURES.get(element.number("sm") or 0, UNTOLD)
         links = links_from(own, bundles, architecture) if element.closed else _CUT
         if any(bundle.far_pci == device.address for bundle in own):
@@ -156,7 +157,7 @@ def _gpus(machine: _Machine) -> tuple[Gpu, ...]:
     return tuple(sorted(gpus, key=lambda gpu: gpu.index or 0))
 
 
-def _bundle(link: Element, gpus: set[str]) -> Bundle:
+def _bundle(link: Element, gpus: Collection[str]) -> Bundle:
     target, kind = pci_address(link.get("target")), link.number("tclass", 16) or 0
     if target and numbers_of(target)[2] > 0x1F:  # All ones, where a hypervisor hides the switch.
         target = None
@@ -181,8 +182,8 @@ def _busless_paths(machine: _Machine, gpus: tuple[Gpu, ...]) -> Reading[StatedWi
     """A NIC with no PCI address hangs straight off a cpu, which is all that says where it is."""
     cpus = {device.address: device.host_bridge for device in machine.devices}
     paths = tuple(
-        (gpu.label, nic, "PHB" if cpus[gpu.pci] == cpu else "SYS")
-        for nic, cpu in machine.busless.items()
+        (gpu.label, nic, "PHB" if cpus[gpu.pci] in own else "SYS")
+        for nic, own in machine.busless.items()
         for gpu in gpus
         if isinstance(gpu.pci, str)
     )

@@ -8,7 +8,7 @@ from nodevet.model.cpus import parse_list
 from nodevet.model.host import NumaNode
 
 _MOST_NODES = 1024
-_GRACE_NODES = re.compile(r"[0-9]+,[0-9]+-[0-9]+")  # The CPU's node, then those kept for MIG.
+_GRACE_NODES = re.compile(r"[0-9]+(?:,[0-9]+-[0-9]+)+")  # The CPU's, then those kept for MIG.
 _MIG_NODES = 7
 
 

@@ -17,7 +17,9 @@ from nodevet.model.snapshot import Input, Snapshot
 from nodevet.model.wiring import StatedWiring
 
 MOST_COLUMNS = 512
-_CELL = re.compile(r"X|PIX|PXB|PHB|NODE|SYS|SOC|NV[0-9]{1,3}|C2C")
+_CELL = re.compile(r"X|PIX|PXB|PHB|NODE|SYS|SOC|NV[0-9]{1,2}|C2C")
+# Copying from a terminal drops the tab at which a long row wrapped: NODEPIX, SYS0-55.
+_FUSED_CELLS = re.compile(rf"(?<!\S)(?:{_CELL.pattern}){{1,4}}(?:[0-9][0-9,-]*)?(?!\S)")
 _GPU = re.compile(r"GPU([0-9]{1,3})")
 _DEVICE = re.compile(r"[A-Za-z][\w.-]{0,40}[0-9][\w.-]{0,20}")
 # What is left of the header's underline, and the bars of a Markdown table.
@@ -71,8 +73,12 @@ def _words(text: str) -> list[str]:
     return _DECORATION.sub(" ", text).split()
 
 
+def _parted(run: re.Match[str]) -> str:
+    return _CELL.sub(r"\g<0> ", run[0])
+
+
 def _row(line: Line) -> _Row | None:
-    label, *words = _words(line.text) or [""]
+    label, *words = _words(_FUSED_CELLS.sub(_parted, line.text)) or [""]
     cells = list(takewhile(_CELL.fullmatch, words))
     if not 0 < len(cells) <= MOST_COLUMNS or _CELL.fullmatch(label):
         return None
