@@ -43,6 +43,8 @@ def write_matrix(page: Page, graph: Graph, report: Report) -> None:
         _write_table(page, rows)
     if graph.gpus:
         _write_table(page, _affinity(graph))
+    else:
+        page.line("There is no GPU to give paths from.")
     for name, meaning in _LEGEND.items():
         if name in used:
             page.line(meaning, f"  {name:<5} ")

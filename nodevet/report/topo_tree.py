@@ -52,7 +52,7 @@ def write_tree(page: Page, graph: Graph, report: Report, strokes: Strokes) -> No
         _write_findings(page, branch, under + (strokes.through if branch.children else "  "))
     if any(row.branch.link and row.branch.link.idle for row in rows):
         page.line(IDLE_NOTE)
-    untold = "not in the evidence" if graph.nvlinks is None else "none"
+    untold = "not in the evidence" if graph.nvlinks is None else "no link is up"
     _write_section(page, "NVLink", words.nvlink_lines(graph) or [untold] * bool(graph.gpus))
     _write_section(page, "C2C to the CPU", words.c2c_lines(graph))
     if root.findings:

@@ -30,7 +30,9 @@ def census(graph: Graph, report: Report) -> str:
     named = ", ".join(m if len(models) == 1 else f"{n} x {m}" for m, n in models.items())
     others = ((graph.nics, "NIC"), (graph.drives, "drive"), (graph.nvswitches, "NVSwitch"))
     gpus = counted(len(graph.gpus), "GPU") + (f" ({named})" if named else "")
-    return ", ".join([gpus, *(counted(len(parts), noun) for parts, noun in others if parts)])
+    looked = graph.gpus or {"gpus", "pci"} & graph.snapshot.complete
+    counts = [counted(len(parts), noun) for parts, noun in others if parts]
+    return ", ".join([gpus, *counts] if looked else counts) or "no devices in the evidence"
 
 
 def model_of(graph: Graph, gpu: Part) -> str:

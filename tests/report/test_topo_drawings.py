@@ -153,6 +153,11 @@ def test_a_gpu_that_gives_no_readings_says_why(node, why, has_link):
     assert why.value in texts(as_svg(graph, report))
 
 
+def test_evidence_of_nics_alone_does_not_claim_that_there_is_no_gpu(node):
+    snapshot = Snapshot(nics=node.world.snapshot.nics)
+    assert tree(Graph(snapshot), judge(snapshot, Settings()))[0].endswith("evidence: 8 NICs")
+
+
 def test_an_idle_link_is_starred_and_explained(node):
     lines = tree(*judged(node.set("gpu 0 pci", generation=1).set("gpu 0", utilization_percent=0)))
     assert any("GPU 0 " in line and line.endswith("Gen5* x16 63 GB/s") for line in lines)
