@@ -26,12 +26,15 @@ _KIND_BY_NAME = {
 }
 _VERSION = re.compile(r"(?:version|firmware|firmware_rev|fw_ver|bios|kernel|osrelease)$")
 _HARDWARE_WORDS = re.compile(
-    r"\.(?:driver|modules|vendor|product|model|source|architecture|area|complete)$"
+    r"\.(?:driver|modules|vendor|product|model|source|architecture|area|complete|rules)$"
     r"|^(?:Gpu|Nic|PciDevice|NvmeController|MemoryController)\.name$"
 )
-_PLAIN_WORDS = ("gpu", "node", "root", "host", "user", "nvidia", "localhost", "none", "linux")
+_PLAIN_WORDS = "gpu node root host user nvidia localhost none linux fail warn info"
 _LABELLED = {
-    "serial": re.compile(r"serial(?: number| no\.?)?(?: is|:|=) *([0-9a-z][0-9a-z_-]{3,})", re.I),
+    "serial": re.compile(
+        r"serial(?: number| no\.?)?(?: is|\s*[:=]) *([0-9a-z][0-9a-z_-]{3,})", re.I
+    ),
+    "host": re.compile(r"^([a-z][\w.-]*):/", re.I),  # The server of a network filesystem.
     "user": re.compile(r"(?:/home/|\buser=)([a-z_][\w.-]*)", re.I),
 }
 _PUBLIC_VPD = ("PN", "EC", "MN", "V0", "V2", "VA")  # The others may hold the serial, or worse.
@@ -101,7 +104,7 @@ class _Scrubber:
         self._pseudonyms = Pseudonyms()
         self._known: dict[str, str] = {}
         hardware = " ".join(text for field, text in texts if _HARDWARE_WORDS.search(field))
-        self._plain = {*_PLAIN_WORDS, *re.findall("[0-9a-z]+", hardware.lower())}
+        self._plain = f"{_PLAIN_WORDS} {hardware}"
         self._events = [text for field, text in texts if field == "Event.text"]
         for field, text in texts:
             if text and (kind := _kind_of(field)):
@@ -113,8 +116,8 @@ class _Scrubber:
         self._any_known = re.compile("|".join(map(_wherever, spellings)) or "(?!)", re.I | re.A)
 
     def _stand_in(self, kind: str, real: str) -> str:
-        if kind == "serial":
-            return self._pseudonyms.serial(real)
+        if kind == "serial":  # A run of zeros stands for no serial.
+            return self._pseudonyms.serial(real) if len(set(real)) > 1 else real
         if kind == "guid":
             return self._pseudonyms.digits(real.removeprefix("0x"))
         return self._pseudonyms.name(kind, real.partition(".")[0] if kind == "host" else real)
@@ -126,8 +129,8 @@ class _Scrubber:
             if len(plain) == 16 and plain.strip("0"):
                 self._known[plain.lower()] = stand_in.replace(":", "")
         elif kind == "serial":
-            # Firmware fills an unused field with words or zeros, which other text has too.
-            if len(real) >= _SHORTEST_SERIAL and len(set(real)) > 1 and real.lower() != "unknown":
+            # Firmware fills an unused field with words, which other text has too.
+            if len(real) >= _SHORTEST_SERIAL and real.lower() != "unknown":
                 self._known[real.lower()] = stand_in
         else:
             short, _, domain = real.partition(".") if kind == "host" else (real, "", "")
@@ -138,9 +141,9 @@ class _Scrubber:
 
     def _is_telling(self, name: str) -> bool:
         """A user named nvidia tells nothing, and replacing that word would change the findings."""
-        if name.lower() in self._plain or re.fullmatch("[0-9a-f]{0,4}|[0-9]+|..", name, re.I):
-            return False
         word = re.compile(_wherever(name), re.I)
+        if word.search(self._plain) or re.fullmatch("[0-9a-f]{0,4}|[0-9.]+|..?", name, re.I):
+            return False
         lines = (line for line in self._events if word.search(line))
         return all(recognise(word.sub("name", line)) == recognise(line) for line in lines)
 
@@ -171,6 +174,8 @@ class _Scrubber:
             return None
         if path == "proc/driver/nvidia/version":  # A locally built module names its builder.
             text = re.sub(r"\(\S+@\S+\)", "(builder)", text)
+        elif path == "proc/modules":  # Root sees where in the kernel each one lies.
+            text = re.sub(r"\b0x[0-9a-f]+", "0x0", text)
         body = text.strip()
         return text.replace(body, self.field(name, body), 1).encode()
 

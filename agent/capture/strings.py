@@ -23,7 +23,8 @@ def rewrite(value: T, edit: Edit, field: str = "") -> T:
         }
         result = replace(value, **changes)
     elif isinstance(value, dict):
-        result = {key: rewrite(each, edit, field) for key, each in value.items()}
+        named = not field.endswith(".cites")  # Those are keyed by fields that they do not hold.
+        result = {k: rewrite(v, edit, f"{field}.{k}" if named else field) for k, v in value.items()}
     elif isinstance(value, tuple | list | frozenset):
         result = type(value)(rewrite(each, edit, field) for each in value)
     # An untouched default must stay the same object, or it would be written out in full.

@@ -14,7 +14,6 @@ from nodevet.model.reading import UNTOLD, Missing, Why, value_or
 from nodevet.report.as_json import iso_time
 from nodevet.report.as_text import write_report
 from nodevet.report.page import Page
-from nodevet.rules.rule_docs import rule_doc
 
 _MOST_XIDS = 8
 _LABEL_WIDTH = 16
@@ -29,7 +28,6 @@ def summarise(capture: Capture, report: Report) -> str:
     parts = _Parts(capture)
     blamed: dict[str, list[Finding]] = {}
     for finding in report.findings:
-        # A reboot can clear the symptom of a part that a vendor should still hear about.
         if finding.subject.pci and finding.severity is not Severity.INFO:
             blamed.setdefault(finding.subject.pci, []).append(finding)
     for address, findings in blamed.items():
@@ -67,7 +65,7 @@ def _write_node(page: Page, capture: Capture) -> None:
 
 def _criterion(finding: Finding) -> tuple[str, str]:
     label = "RMA criterion" if finding.action is Action.REPLACE_GPU else "finding"
-    return label, f"{finding.summary} ({finding.rule}: {rule_doc(finding.rule).title})"
+    return label, f"{finding.summary} ({finding.rule})"
 
 
 def _write_facts(page: Page, facts: Facts) -> None:
@@ -149,7 +147,7 @@ class _Parts:
         yield "VBIOS", value_or(gpu.vbios, self._from_driver(address, "Video BIOS", gpu.vbios))
         for label, corrected, uncorrected in (
             ("ECC since load", gpu.ecc_corrected, gpu.ecc_uncorrected),
-            ("ECC in all", gpu.ecc_corrected_lifetime, gpu.ecc_uncorrected_lifetime),
+            ("ECC lifetime", gpu.ecc_corrected_lifetime, gpu.ecc_uncorrected_lifetime),
         ):
             yield label, _joined([("corrected ", corrected), ("uncorrected ", uncorrected)])
         rows = {

@@ -15,6 +15,7 @@ from nodevet.agent.saved.copied_node import read_copied_node
 from nodevet.agent.saved.copied_tree import (
     CopiedTree,
     Folder,
+    Leaf,
     Link,
     OnDisk,
     content_of,
@@ -40,6 +41,8 @@ _SYSTEM_FOLDER = re.compile(r"(?:^|/)(?:etc|dev|run)/")
 _LARGEST_SYSTEM_FILE = 16 << 10  # Those that the collectors ask for, such as etc/hostname.
 _LARGEST_KERNEL_FILE = 1 << 20
 _LARGEST_RING = 32 << 20
+_LONGEST_PATH = 4096
+_BYTES_PER_ENTRY = 200
 _BUNDLE_FILES = (bundle.MANIFEST, bundle.SNAPSHOT, bundle.LOG)
 ReadMember = Callable[[BinaryIO, str], list[Piece]]  # Gives nothing for what is of no interest.
 
@@ -73,21 +76,23 @@ class Contents:
             return
         if in_kernel := _KERNEL_FILE.search(path):
             self._roots[path[: in_kernel.start()]] = None
-        self._budget.hold(len(path))
         if member.kind is Kind.FOLDER:
-            put(self._top, path, {})
+            self._put(path, {})
         elif member.kind is Kind.LINK:
-            self._budget.hold(len(member.target))
-            put(self._top, path, Link(member.target))
+            self._put(path, Link(member.target[:_LONGEST_PATH]))
         elif member.kind is Kind.HARD_LINK:
             if isinstance(original := entry_at(self._top, member.target), bytes | Link):
-                put(self._top, path, original)
+                self._put(path, original)
         elif member.open is None:
-            put(self._top, path, b"")
+            self._put(path, b"")
         elif in_kernel:
             self._keep(member, member.open, _LARGEST_KERNEL_FILE)
         else:
             self._add_other(member, member.open)
+
+    def _put(self, path: str, entry: Leaf | Folder) -> None:
+        size = len(entry.target if isinstance(entry, Link) else entry)
+        self._budget.hold(put(self._top, path, entry) * _BYTES_PER_ENTRY + len(path) + size)
 
     def _add_other(self, member: Member, open_it: Callable[[], BinaryIO]) -> None:
         path = member.path
@@ -100,22 +105,21 @@ class Contents:
         if member.size <= limit and self._keep(member, open_it, limit):
             self._undecided[path] = None
         else:
-            put(self._top, path, b"")
+            self._put(path, b"")
             self._read_text(path, open_it, member.damage)
 
     def _keep(self, member: Member, open_it: Callable[[], BinaryIO], limit: int) -> bool:
         if member.on_disk:
-            put(self._top, member.path, OnDisk(member.on_disk))
+            self._put(member.path, OnDisk(member.on_disk))
             return True
         stream, content = open_it(), bytearray()
         while chunk := stream.read(min(limit - len(content), CHUNK_BYTES)):
             content += chunk
-            self._budget.hold(len(chunk))
         if member.damage() and limit != _LARGEST_RING:  # Half a number is another number.
             return False
         # tar pads each sysfs file to the 4096 bytes that it claims to have.
         padded = content.endswith(b"\0") and (text := content.rstrip(b"\0")).endswith(b"\n")
-        put(self._top, member.path, bytes(text if padded and b"\0" not in text else content))
+        self._put(member.path, bytes(text if padded and b"\0" not in text else content))
         return True
 
     def _read_text(

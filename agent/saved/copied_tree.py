@@ -21,15 +21,18 @@ Leaf: TypeAlias = bytes | Link | OnDisk
 Folder: TypeAlias = dict[str, "Leaf | Folder"]
 
 
-def put(top: Folder, path: str, entry: Leaf | Folder) -> None:
-    """The later of two entries wins, as in tar, but a folder is never emptied."""
+def put(top: Folder, path: str, entry: Leaf | Folder) -> int:
+    """Returns how many entries it made. The later of two wins, but a folder is never emptied."""
     *parents, name = path.split("/")
+    made = 1
     for parent in parents:
         if not isinstance(below := top.get(parent), dict):
             below = top[parent] = {}
+            made += 1
         top = below
     if not isinstance(top.get(name), dict):
         top[name] = entry
+    return made
 
 
 def entry_at(top: Folder, path: str) -> Leaf | Folder | None:
