@@ -1,6 +1,6 @@
 """A node's GPUs as Slurm's gres.conf describes them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from nodevet.model.reading import Missing, Reading, value_or
@@ -8,6 +8,7 @@ from nodevet.model.snapshot import Snapshot
 from nodevet.topology.graph import Graph, Part
 from nodevet.topology.parts import bus_order
 from nodevet.topology.placement import UnfitError, listed_gpus
+from nodevet.topology.placement_gpus import gpu_list
 
 
 class Core(NamedTuple):
@@ -67,16 +68,27 @@ def describe_node(
                 *_links(graph, part, parts),
             )
         )
-    notes = []
-    if isinstance(read_cores, Missing):
-        notes.append(f"Cores is not known: {read_cores.detail}")
+    notes = (*_unknowns(gpus, read_cores), *_cautions(graph, parts))
+    return GresNode(tuple(gpus), cores, tuple(numa_cores.values()), numa_as_socket, notes)
+
+
+def _unknowns(gpus: Sequence[GresGpu], cores: Reading[tuple[Core, ...]]) -> Iterator[str]:
+    if isinstance(cores, Missing):
+        yield f"Cores is not known: {cores.detail}"
     elif adrift := [gpu.label for gpu in gpus if not gpu.cores]:
-        notes.append(f"Cores is not known: the firmware gives no NUMA node for {', '.join(adrift)}")
+        yield f"Cores is not known: the firmware gives no NUMA node for {gpu_list(adrift)}"
     if any(gpu.links is None for gpu in gpus):
-        notes.append("Links is not known: the driver does not say where the NVLinks lead")
-    if split := [gpu.label for gpu in listed_gpus(snapshot) if gpu.mig_enabled is True]:
-        notes.append(f"MIG is on for {', '.join(split)}; only AutoDetect=nvml lists the instances")
-    return GresNode(tuple(gpus), cores, tuple(numa_cores.values()), numa_as_socket, tuple(notes))
+        yield "Links is not known: the driver does not say where the NVLinks lead"
+
+
+def _cautions(graph: Graph, parts: Sequence[Part]) -> Iterator[str]:
+    """Where the hardware, rather than the file, may be what is wrong."""
+    if unlisted := [part.label for part in graph.gpus if part not in parts]:
+        yield f"the driver does not list {', '.join(unlisted)}; see nodevet check"
+    if down := [part.label for part, reach in graph.reaches.items() if reach.down and reach.up]:
+        yield f"Links leaves out the NVLinks of {gpu_list(down)} that are down; see nodevet check"
+    if split := [gpu.label for gpu in listed_gpus(graph.snapshot) if gpu.mig_enabled is True]:
+        yield f"MIG is on for {gpu_list(split)}; only AutoDetect=nvml lists the instances"
 
 
 def _whole_list(graph: Graph) -> list[Part]:

@@ -74,7 +74,7 @@ class _Checker:
         self._detector = detector
         self._by_file = {gpu.file: gpu for gpu in node.gpus}
         self._seen: dict[str, int] = {}
-        self._has_gpu_line = self._has_count_alone = False
+        self._has_gpu_line = self._has_unlisted_files = False
 
     def check(self, line: Line) -> Iterator[Problem]:
         settings = line.settings
@@ -83,6 +83,7 @@ class _Checker:
         is_gpu = _resource(line) == "gpu"
         self._has_gpu_line |= is_gpu
         files = expand_files(settings.get("file") or settings.get("multiplefiles", ""))
+        self._has_unlisted_files |= is_gpu and not files
         if files is None:
             yield Problem(Severity.FAIL, line.number, f"File names more than {MOST_FILES} devices")
             return
@@ -130,7 +131,6 @@ class _Checker:
         elif not files and not self._detector:
             summary = "without File, Slurm cannot give a job its own GPUs"
             yield Problem(Severity.WARN, None, summary, f"add File={_files(self._by_file)}")
-        self._has_count_alone |= not files
 
     def _cores(self, text: str, gpus: list[GresGpu]) -> Iterator[Problem]:
         listed = parse_list(text.removeprefix("[").removesuffix("]"))
@@ -208,7 +208,7 @@ class _Checker:
         if not self._has_gpu_line:
             fix = "nodevet place --gres writes them; --node-name gives another name"
             yield _fail(f"no line describes the GPUs of {name}", fix)
-        elif not self._has_count_alone and (rest := set(self._by_file) - set(self._seen)):
+        elif not self._has_unlisted_files and (rest := set(self._by_file) - set(self._seen)):
             summary = f"no line has {_files(rest)}, so Slurm does not schedule that"
             yield Problem(Severity.WARN, None, summary)
 

@@ -13,7 +13,14 @@ from nodevet.topology.graph import Graph, Part, PathClass
 from nodevet.topology.parts import bus_order
 from nodevet.topology.placement_choice import Candidate, Choice, Pair
 from nodevet.topology.placement_cpus import Binding, Cpuset, Numa
-from nodevet.topology.placement_gpus import VISIBLE, Rank, given_gpus, is_task_share, named_gpus
+from nodevet.topology.placement_gpus import (
+    VISIBLE,
+    Rank,
+    given_gpus,
+    gpu_list,
+    is_task_share,
+    named_gpus,
+)
 from nodevet.topology.placement_health import Health, is_busy
 from nodevet.topology.placement_nics import (
     NCCL_PORTS,
@@ -199,7 +206,7 @@ class Planner:
             yield f"{NCCL_PORTS} allows no port that is fit for use, and is left as it is"
             return
         if unknown := [gpu.part.label for gpu in placed if gpu.nic_path is None]:
-            yield f"the paths from {', '.join(unknown)} to the NICs are not known"
+            yield f"the paths from {gpu_list(unknown)} to the NICs are not known"
         for gpu in placed:
             usual = self._graph.nic_path(gpu.part)
             if gpu.nic_path and usual and gpu.nic_path.rank > max(usual.rank, PathClass.PXB.rank):

@@ -6,7 +6,7 @@ from itertools import combinations
 from math import comb
 from typing import NamedTuple
 
-_MOST_PAIRS = 400_000  # Summed over all sets. Past it, sets are grown instead of listed.
+_MOST_PAIRS = 150_000  # Summed over all sets. Past it, sets are grown instead of listed.
 _Members = tuple[int, ...]
 
 
@@ -75,6 +75,9 @@ class Choice:
 
     def _grown(self, count: int) -> Iterator[_Members]:
         """From each GPU in turn, adds whichever costs least, by running totals of `cost`."""
+        idle = [n for n, gpu in enumerate(self._candidates) if not gpu.busy]
+        # With this, a set that has used up one island goes on to the largest that is left.
+        promise = [sum(row[n] for n in idle) for row in self._links]
         for seed in self._everyone:
             members, first = [seed], self._candidates[seed]
             links, distances = list(self._links[seed]), list(self._distances[seed])
@@ -86,6 +89,7 @@ class Choice:
                         gpu.busy,
                         gpu.model != first.model,
                         -links[n],
+                        -promise[n],
                         gpu.warned,
                         distances[n],
                         gpu.socket not in sockets,

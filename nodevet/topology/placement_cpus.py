@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from nodevet.model.host import NumaNode
 from nodevet.model.reading import value_or
+from nodevet.topology.placement_gpus import gpu_list
 
 
 class Cpuset(NamedTuple):
@@ -44,7 +45,7 @@ class Numa:
     def bind(self, homes: Mapping[str, int | None]) -> Binding:
         """`homes` has each GPU's home node, by the GPU's label."""
         if unknown := [label for label, home in homes.items() if home is None]:
-            cause = f"the NUMA node of {', '.join(unknown)} is not known"
+            cause = f"the NUMA node of {gpu_list(unknown)} is not known"
             return Binding(notes=(f"{cause}, so CPUs and memory are not bound",))
         near = sorted({home for home in homes.values() if home is not None})
         notes: list[str] = []

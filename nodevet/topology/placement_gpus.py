@@ -1,7 +1,7 @@
 """Which GPUs a process was given, and which of them a user or a launcher means."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from nodevet.model.cpus import format_list, parse_list
@@ -107,6 +107,11 @@ def _by_uuid(gpus: Sequence[Gpu], start: str) -> list[Gpu]:
     if not start.lower().startswith("gpu-"):
         return []
     return [gpu for gpu in gpus if value_or(gpu.uuid, "").lower().startswith(start.lower())]
+
+
+def gpu_list(labels: Iterable[str]) -> str:
+    """GPU 0, GPU 1 and GPU 2 become GPU 0-2."""
+    return "GPU " + format_list(int(label.removeprefix("GPU ")) for label in labels)
 
 
 def _indexes(gpus: Sequence[Gpu]) -> str:
