@@ -8,6 +8,7 @@ from nodevet.evidence.pieces import Piece, Text
 from nodevet.evidence.state import adapters
 from nodevet.evidence.state.adapters import Adapters, Fields, Part
 from nodevet.evidence.state.blocks import Cell, is_elision, rows, starts_other_output
+from nodevet.model.rdma import ETHERNET
 
 _MELLANOX = (0x02C9, 0x15B3)
 _OWN_LINE = re.compile(r"[\w ()/]{1,50}:.*|[A-Z][A-Z0-9_ ]+|\w+\s?\[.*")
@@ -82,11 +83,14 @@ class _Reader:
 
     def end_gids(self, *, whole: bool) -> None:
         """A table that may be cut cannot show that an address is absent."""
-        gids = tuple(gid for gid, _ in self._gids if adapters.is_in_use(gid))
-        if self._gids and self.found.port and all(gid for gid, _ in self._gids):
-            routable = any(not gid.startswith("fe80") for gid in gids[:-1])
-            if whole or routable:
-                self.found.port.put("gids", gids if whole else gids[:-1], self._gids[0][1])
+        port = self.found.port
+        if port and self._gids:
+            sure = [gid for gid, row in self._gids if gid and not row.open]
+            gids = tuple(filter(adapters.is_in_use, sure))
+            needs_address = port.readings.get("link_layer") == ETHERNET
+            usable = any(not (needs_address and gid.startswith("fe80")) for gid in gids)
+            if usable or (whole and len(sure) == len(self._gids)):
+                port.put("gids", gids, self._gids[0][1])
         self._gids = []
 
 

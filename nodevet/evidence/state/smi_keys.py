@@ -15,7 +15,6 @@ from nodevet.model.gpu import (
 from nodevet.model.reading import Reading
 
 mebibytes = whole("MiB", 1 << 20)
-_degrees = whole("C")
 _LOWEST_LIMIT_C = 40
 
 
@@ -23,7 +22,7 @@ def _at_least(lowest: int) -> Parser[Reading[int]]:
     """Boards without a sensor can print 0, and newer ones a distance where a limit once was."""
 
     def parse(cell: Cell) -> Reading[int] | None:
-        degrees = _degrees(cell)
+        degrees = values.degrees(cell)
         return degrees if degrees is None or lowest <= degrees < 200 else NOT_REPORTED
 
     return parse
@@ -53,8 +52,8 @@ IDENTITY: dict[str, tuple[Any, ...]] = {  # The model's field: its parser, and n
     "persistence": (values.flag, "persistence_mode"),
 }
 HEALTH: dict[str, tuple[Any, ...]] = {
-    "temperature_c": (_degrees, "temperature.gpu"),
-    "thermal_margin_c": (_degrees, "temperature.gpu.tlimit"),
+    "temperature_c": (values.degrees, "temperature.gpu"),
+    "thermal_margin_c": (values.degrees, "temperature.gpu.tlimit"),
     "max_operating_c": (_limit, "temperature.max_operating"),
     "slowdown_c": (_limit, "temperature.slowdown"),
     "shutdown_c": (_limit, "temperature.shutdown"),

@@ -105,6 +105,15 @@ UNDER_HEADING = {
         "incorrect configuration": "fabric.health.incorrect_configuration",
     },
 }
+# These divide the section above them, and leave it in force.
+SUBDIVISIONS = ("gpu ceiling power limit", "gpu base power")
+# A paste may begin just under a heading.
+IMPLIED_HEADINGS = {
+    "correctable error": "remapped rows",
+    "uncorrectable error": "remapped rows",
+    "single bit ecc": "retired pages",
+    "double bit ecc": "retired pages",
+}
 # Headings that take a value themselves when the whole section has none.
 SECTIONS = {
     "remapped rows": "remapped_rows.",

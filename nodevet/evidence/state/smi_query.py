@@ -16,13 +16,16 @@ from nodevet.evidence.state.blocks import (
     rows,
     starts_other_output,
 )
+from nodevet.evidence.state.smi_keys import REASONS
 from nodevet.evidence.state.smi_labels import (
     ECC_KINDS,
     ECC_PARTS,
+    IMPLIED_HEADINGS,
     IN_MIG_DEVICE,
     IN_PROCESS,
     SECTIONS,
     SHARED_LABELS,
+    SUBDIVISIONS,
     UNDER_HEADING,
     UNIQUE_LABELS,
     VERSIONS,
@@ -43,6 +46,7 @@ class _Reader:
         self.pieces: list[Piece] = []
         self._listing: Listing | None = None
         self._sheet: Sheet | None = None
+        self._addresses: set[str] = set()
         self._heading = ""
         self._period = ""  # Volatile or aggregate.
         self._in_mig_device = False
@@ -86,9 +90,9 @@ class _Reader:
         return self._listing
 
     def _gpu(self, row: Cell, address: Cell) -> None:
-        sheets = self._listing.sheets if self._listing else []
-        if any(each.start.text == row.text for each in sheets[:1]):
+        if address.text in self._addresses:
             self.close()  # The list starts again.
+        self._addresses.add(address.text)
         self._new_sheet(row).put("pci.bus_id", address)
         self._heading = self._period = ""
 
@@ -100,11 +104,15 @@ class _Reader:
         return self._sheet
 
     def _end_processes(self) -> None:
-        if self._sheet and self._listing and self._in_processes:
-            self._sheet.processes_end = self._listing.last
+        sheet = self._sheet
+        if sheet and sheet.processes and self._in_processes:
+            last = sheet.processes[-1].get("memory")
+            sheet.processes_end = last if last and not last.open else None
         self._in_processes = False
 
     def _enter(self, row: Cell, heading: str) -> None:
+        if heading in SUBDIVISIONS:
+            return
         self._end_processes()
         self._in_mig_device = heading == "mig device" or (
             self._in_mig_device and heading in IN_MIG_DEVICE
@@ -120,6 +128,8 @@ class _Reader:
 
     def _pair(self, row: Cell, label: str, cell: Cell) -> None:
         listing, sheet = self._listing, self._sheet
+        label = label.removesuffix(" specification")
+        self._heading = IMPLIED_HEADINGS.get(label, self._heading)
         if label == "accounting mode":
             self._in_mig_device = False
         if label in VERSIONS or label == "attached gpus":
@@ -170,10 +180,11 @@ class _Reader:
             return key if self._sheet or key != "fabric.status" else None
         if label in UNIQUE_LABELS:
             # The counters of time spent slowed down reuse the labels of the reasons.
-            counter = self._heading.endswith("counters") or (
-                cell.text[:1].isdigit() and "reasons" in UNIQUE_LABELS[label]
-            )
-            return None if counter and "reasons" in UNIQUE_LABELS[label] else UNIQUE_LABELS[label]
+            is_time = self._heading.endswith("counters") or cell.text[:1].isdigit()
+            key = UNIQUE_LABELS[label]
+            return None if is_time and key.startswith(REASONS) else key
+        if label == "product name" and self._heading.endswith("licensed product"):
+            return None  # A vGPU's licence.
         if label == "product name" and not self._sheet:
             return "name" if _PRODUCT.match(cell.text) else None
         return SHARED_LABELS.get(label) if self._sheet else None
@@ -181,11 +192,11 @@ class _Reader:
     def close(self, *, at_end: bool = False) -> None:
         listing = self._listing
         if listing and (listing.sheets or listing.attached is not None or at_end):
-            if not at_end or not listing.last.open:
-                self._end_processes()
+            self._end_processes()
             listing.incomplete = self._how_cut(listing)
             self.pieces.append(listing.piece(_FORM))
         self._listing = self._sheet = None
+        self._addresses.clear()
         self._heading = self._period = ""
         self._in_mig_device = self._in_processes = self._unfinished = False
         self._strays = 0

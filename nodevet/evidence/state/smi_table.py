@@ -18,9 +18,9 @@ _RULE = re.compile(r"[+|][-=+|]{5,}")
 _NAME = re.compile(r"([0-9]{1,3}) (.+?) ?(On|Off|N/A|ERR!|TCC|WDDM|MCDM)\*?")
 _BUS = re.compile(rf"({ADDRESS}|ERR!|N/A)(?: \S+)?")
 _SENSORS = re.compile(
-    r"(\S+) (-?[0-9]+C|N/A|ERR!) (P[0-9]+|N/A|ERR!|Unknown) ([^/]+?|N/A) ?/ ?(.+)"
+    r"(\S+) (-?[0-9.]+C|N/A|ERR!) (P[0-9]+|N/A|ERR!|Unknown) (N/A|[^/]+?) ?/ ?(.+)"
 )
-_MEMORY = re.compile(r"([^/]+?|N/A) ?/ ?(.+)")
+_MEMORY = re.compile(r"(N/A|[^/]+?) ?/ ?(.+)")
 _PROCESS = re.compile(r"([0-9]+) (?:(?:N/A|[0-9]+) ){0,2}([0-9]+) (?:[CGMO+]{1,5} )?(.+) (\S+)")
 _INSTANCE = re.compile(r"([0-9]+) [0-9]+ [0-9]+ [0-9]+")
 

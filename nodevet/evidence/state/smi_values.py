@@ -82,6 +82,12 @@ def whole(unit: str = "", scale: int = 1) -> Parser[int]:
     return parse
 
 
+def degrees(cell: Cell) -> int | None:
+    """The newest drivers print fractions."""
+    text = _without_unit(cell, "C").removesuffix("°").replace(",", ".")
+    return round(float(text)) if re.fullmatch(r"[-+]?[0-9]{1,3}(?:\.[0-9]+)?", text) else None
+
+
 def error_count(cell: Cell) -> int | None:
     """Digits that may be cut still prove that many errors. `cite_count` says so."""
     count = whole()(cell.closed(cell.text))

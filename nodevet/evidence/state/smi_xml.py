@@ -86,7 +86,6 @@ _PATHS = {
     "clocks/sm_clock": "clocks.current.sm",
     "clocks/mem_clock": "clocks.current.memory",
     "max_clocks/sm_clock": "clocks.max.sm",
-    **{f"{old}power_readings/{tag}": key for old in ("", "gpu_") for tag, key in _POWER.items()},
     **{key.replace(".", "/"): key for key in KEYS if key.startswith("fabric.")},
     **{
         f"clocks_{word}_reasons/clocks_{word}_reason_{key.partition('.')[2]}": key
@@ -187,6 +186,8 @@ def _file(sheet: Sheet, path: str, cell: Cell) -> None:
         sheet.put_section(_SECTIONS[path], cell)
     elif path in _IN_PROCESS:
         sheet.processes[-1][_IN_PROCESS[path]] = cell
+    elif path.startswith(("power_readings/", "gpu_power_readings/")):
+        sheet.put(_POWER.get(path.rpartition("/")[2]), cell)  # Newer drivers group the limits.
     elif path == "processes":
         sheet.processes_end = cell if values.absence(cell.text) is None else None
     else:
