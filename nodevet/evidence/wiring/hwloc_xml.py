@@ -27,6 +27,7 @@ _OPENING = re.compile(r"<topology(?:\s+version\s*=|\s*>)")
 _PCI_TYPE = re.compile(r"([0-9a-f]{4}) \[([0-9a-f]{4}):([0-9a-f]{4})\]", re.I)
 _ROOT_BUS = re.compile(r"([0-9a-f]{4,8}):\[([0-9a-f]{2})")
 _HYPERVISORS = re.compile("QEMU|KVM|VMware|Virtual Machine|Xen|OpenStack|Google Compute|VirtualBox")
+_COPROCESSOR = 0x0B40
 _OPENFABRICS, _OPENFABRICS_BIT = 3, 32  # Version 3 made a mask of the kinds of OS device.
 
 
@@ -163,7 +164,10 @@ def _device(element: Element, address: str, above: PciDevice) -> PciDevice:
         name=facts.get("PCIDevice"),
         slot=facts.get("PCISlot"),
     )
-    if element.get("subtype") == "NVSwitch" and device.role is not Role.NVSWITCH:
+    if (
+        "NVSwitch" in (element.get("subtype"), facts.get("Type"))
+        and device.role is not Role.NVSWITCH
+    ):
         # Known only as the far end of an NVLink, so that its ids are all zeros.
         return replace(device, class_code=NVSWITCH, vendor=NVIDIA, device=UNTOLD)
     return device
@@ -178,7 +182,7 @@ def _add_os_devices(element: Element, device: PciDevice, machine: _Machine) -> N
     for child in children:
         name, facts, kind = child.get("name")[:64], _Facts(child), child.number("osdev_type") or 0
         is_rdma = kind & _OPENFABRICS_BIT if machine.uses_masks else kind == _OPENFABRICS
-        if device.role is Role.NIC and name and is_rdma:
+        if name and is_rdma and device.class_code != _COPROCESSOR:  # Xeon Phi poses as one.
             guid, cites = facts.get("NodeGUID"), facts.cites(guid="NodeGUID")
             nic = Nic(source=child.source, cites=cites, name=name, pci=device.address, guid=guid)
             machine.nics.append(nic)

@@ -35,6 +35,8 @@ class _Place:
     parent: str | None = None
     host_bridge: str | None = None
     latest: str = ""  # The item before, in a list of several.
+    after_bridge: bool = False
+    column: int = -2  # Of a list's marks.
     trusted: bool = True  # No line has been lost since the list began.
 
 
@@ -91,6 +93,9 @@ def _resume(tree: _Tree, branch: re.Match[str]) -> _Place:
     depth = branch[1].count("|")
     if depth != len(tree.lists) - 1 or tree.selection:
         tree.lose_track()
+        # Someone who cuts out one branch drops the bars of the outer lists, but not the columns.
+        columns = (place.column - len(branch[1]) for place in tree.lists)
+        depth = next((at for at, offset in enumerate(columns) if abs(offset) <= 1), depth)
     del tree.lists[depth + 1 :]
     item = _TOKEN.match(branch[3])
     if not (item and depth < len(tree.lists) and _belongs(item, tree.lists[depth])):
@@ -109,7 +114,8 @@ def _belongs(item: re.Match[str], place: _Place) -> bool:
     in_range = below is not None and place.bus < int(below, 16) <= place.last_bus
     if place.trusted:
         return below is None or in_range or int(below, 16) == 0
-    return (in_range and place.parent is not None) or (not below and slot[:2] == place.latest[:2])
+    same_card = not below and not place.after_bridge and slot[:2] == place.latest[:2]
+    return same_card or (in_range and place.parent is not None)
 
 
 def _follow(tree: _Tree, line: Line, branch: re.Match[str], place: _Place) -> None:
@@ -118,6 +124,7 @@ def _follow(tree: _Tree, line: Line, branch: re.Match[str], place: _Place) -> No
     for token in tokens:
         slot, _, first_bus, last_bus, domain, bus, _ = token.groups()
         if token[0] == "+":
+            place.column = branch.start(3) + token.start()
             tree.lists.append(place)
         elif slot is None:
             tree.domain = domain or place.domain
@@ -126,7 +133,7 @@ def _follow(tree: _Tree, line: Line, branch: re.Match[str], place: _Place) -> No
             place = _Place(tree.domain, int(bus, 16), place.last_bus, place.parent)
             place.host_bridge = root if known else None
         else:
-            place.latest = slot
+            place.latest, place.after_bridge = slot, first_bus is not None
             address = None if place.bus is None else f"{place.domain}:{place.bus:02x}:{slot}"
             named = product(branch[4]) if token is tokens[-1] and branch[4] else Product()
             if address:

@@ -70,6 +70,7 @@ _VENDORS = {
 # The number of switches on a board goes by their id, which a name stands in for.
 _NVSWITCH_IDS = {"V100": 0x1AC2, "A100": 0x1AF1, "H100": 0x22A3}
 _CONNECTX_IDS = range(0x1003, 0x1030)
+_COMPANIONS = (1, 2, 3)  # The functions of a card's audio, USB and USB-C controllers.
 _FIRST_CUDA_ID = 0x1000  # Chipset parts have lower ones.
 
 _TRAILER = re.compile(r" \((?:rev|prog-if) ")
@@ -113,7 +114,9 @@ def class_by_product(found: Product, function: int) -> Reading[int]:
         if device in _NVSWITCH_IDS.values() or "NVSwitch" in name:
             return NVSWITCH
         named_as_gpu = _GPU_NAME.match(name) and not _NOT_A_GPU.search(name)
-        if function == 0 and (named_as_gpu or (not name and device >= _FIRST_CUDA_ID)):
+        if function not in _COMPANIONS and (
+            named_as_gpu or (not name and device >= _FIRST_CUDA_ID)
+        ):
             return GPU
     if _FABRIC_NAME.search(name):
         return CLASSES["infiniband controller"]

@@ -17,6 +17,8 @@ from nodevet.model.snapshot import Input, Snapshot
 from nodevet.model.wiring import StatedWiring
 
 MOST_COLUMNS = 512
+_LONGEST_ROW = 16 * MOST_COLUMNS
+_MOST_TITLES = 3
 _CELL = re.compile(r"X|PIX|PXB|PHB|NODE|SYS|SOC|NV[0-9]{1,2}|C2C")
 # Copying from a terminal drops the tab at which a long row wrapped: NODEPIX, SYS0-55.
 _FUSED_CELLS = re.compile(rf"(?<!\S)(?:{_CELL.pattern}){{1,4}}(?:[0-9][0-9,-]*)?(?!\S)")
@@ -78,6 +80,8 @@ def _parted(run: re.Match[str]) -> str:
 
 
 def _row(line: Line) -> _Row | None:
+    if len(line.text) > _LONGEST_ROW:
+        return None
     label, *words = _words(_FUSED_CELLS.sub(_parted, line.text)) or [""]
     cells = list(takewhile(_CELL.fullmatch, words))
     if not 0 < len(cells) <= MOST_COLUMNS or _CELL.fullmatch(label):
@@ -117,7 +121,7 @@ def _unwrapped(row: _Row, line: Line, matrix: _Matrix) -> _Row | None:
     words = _words(line.text)
     if len(row.cells) >= len(matrix.columns) and len(row.rest) >= matrix.titles:
         return None
-    if _row(line) or len(row.line.text) > 16 * MOST_COLUMNS:
+    if _row(line) or len(row.rest) > _MOST_TITLES:
         return None
     for gap in (" ", ""):  # A terminal also breaks a line in the middle of a cell.
         longer = _row(Line(row.line.number, row.line.text.rstrip() + gap + line.text.strip()))
@@ -189,9 +193,8 @@ def _piece(matrix: _Matrix, text: Text, *, ends_text: bool) -> Piece:
     columns = _columns(matrix)
     labels = _labels(matrix, columns)
     rows = {row.label: row for row in matrix.rows}
-    for row in matrix.rows:
-        if row.cells[-1] == "NV1" and not row.rest:
-            row.cells.pop()  # It may be what a cut left of NV12 or NV18.
+    if matrix.rows[-1].cells[-1] == "NV1" and not matrix.rows[-1].rest:
+        matrix.rows[-1].cells.pop()  # It may be what a cut left of NV12 or NV18.
     whole = [
         name
         for name, row in rows.items()

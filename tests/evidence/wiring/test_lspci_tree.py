@@ -76,3 +76,11 @@ def test_a_cut_tree_is_incomplete():
 def test_an_absent_gpu_fails():
     assert problems(boards.tree()) == set()
     assert ("gpu.count", "fail", "node") in problems(boards.tree(without=0x4C))
+
+
+def test_one_branch_cut_out_by_hand_keeps_its_shape():
+    branch = [LINES[3].replace("[0000:16]---", "").strip(), *LINES[4:9]]
+    margin = LINES[3].index("--+-") - branch[0].index("--+-")
+    found = parents("\n".join([branch[0], *(line[margin:] for line in branch[1:])]))
+    inside = {at: parent for at, parent in parents(TREE).items() if "18" <= at[:2] <= "1b"}
+    assert found == {"17:00.0": None, **inside}
