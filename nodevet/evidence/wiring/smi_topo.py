@@ -6,7 +6,7 @@ Pastes lose tabs and alignment, so cells are found by their order, never by thei
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import takewhile
+from itertools import combinations, takewhile
 
 from nodevet.evidence.pieces import Line, Piece, Text
 from nodevet.evidence.wiring.smi_affinity import Affinity, locate
@@ -189,6 +189,15 @@ def _is_sound(row: _Row, columns: list[str], *, is_last: bool) -> bool:
     return (whole or cut or not row.rest) and diagonal == ([own] if own < len(row.cells) else [])
 
 
+def _vouched_for(wiring: StatedWiring, gpus: list[str]) -> StatedWiring:
+    """A pair whose cell was cut off would pass for unlinked, so then no NVLink is told."""
+    told = {frozenset(path[:2]) for path in wiring.paths}
+    if all(frozenset(pair) in told for pair in combinations(gpus, 2)):
+        return wiring
+    paths = tuple(path for path in wiring.paths if not path[2].startswith("NV"))
+    return StatedWiring(source=wiring.source, paths=paths, shows_nvlink=False)
+
+
 def _piece(matrix: _Matrix, text: Text, *, ends_text: bool) -> Piece:
     columns = _columns(matrix)
     labels = _labels(matrix, columns)
@@ -222,11 +231,12 @@ def _piece(matrix: _Matrix, text: Text, *, ends_text: bool) -> Piece:
         "PIX" in matrix.legend and "NV#" not in matrix.legend
     )
     shows_nvlink = not hidden or any(path.startswith("NV") for _, _, path in paths)
+    wiring = StatedWiring(source=text.cite(matrix.first), paths=paths, shows_nvlink=shows_nvlink)
     snapshot = Snapshot(
         gpus=tuple(gpus),
         nics=tuple(nics) or UNTOLD,
         numa_nodes=nodes or UNTOLD,
-        wiring=StatedWiring(source=text.cite(matrix.first), paths=paths, shows_nvlink=shows_nvlink),
+        wiring=_vouched_for(wiring, [gpu.label for gpu in gpus]),
     )
     incomplete = ""
     if len(whole) < len(columns):

@@ -90,7 +90,7 @@ def test_cells_that_disagree_are_both_kept():
 def test_a_cut_does_not_turn_twelve_links_into_one():
     [(described, read)] = pieces(MATRIX[: MATRIX.index("NV12\tSYS\tPXB") + 3])
     assert not [path for path in read.wiring.paths if path[:2] == ("GPU 2", "GPU 3")]
-    assert len(read.gpus) == 4
+    assert (len(read.gpus), read.wiring.shows_nvlink) == (4, False)
     assert described.incomplete == "only 2 of the matrix's 6 rows are whole"
 
 
