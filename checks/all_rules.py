@@ -2,6 +2,8 @@
 
 # ruff: noqa: F401
 from nodevet.checks import (
+    affinity,
+    baseline,
     driver,
     evidence,
     fabric,
@@ -9,16 +11,26 @@ from nodevet.checks import (
     gpu_presence,
     gpu_setup,
     gpu_thermal,
+    gpudirect,
     hangs,
     host,
     kernel_log,
+    numa,
     nvlink,
+    nvlink_graph,
     pcie_errors,
     pcie_links,
+    rail_adapters,
     rdma_adapters,
     rdma_ports,
     xid,
 )
-from nodevet.checks.registry import CHECKS
+from nodevet.checks.registry import CHECKS, Check
+from nodevet.rules.settings import Settings
 
-__all__ = ["CHECKS"]
+__all__ = ["CHECKS", "checks_for"]
+
+
+def checks_for(settings: Settings) -> dict[str, Check]:
+    """Ours, and the site's own."""
+    return CHECKS | {name: affinity.as_check(each) for name, each in settings.affinity.items()}

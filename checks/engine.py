@@ -4,10 +4,12 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable
 
-from nodevet.checks.all_rules import CHECKS
+from nodevet.checks.all_rules import checks_for
 from nodevet.checks.inventory import take_inventory
 from nodevet.checks.node import Node
 from nodevet.checks.outcome import PASS, Fault, Outcome, Unread
+from nodevet.checks.registry import Check
+from nodevet.checks.root_cause import fold_by_cause
 from nodevet.model.events import Grade, Kind
 from nodevet.model.findings import (
     EventTally,
@@ -18,6 +20,7 @@ from nodevet.model.findings import (
     Status,
     Verdict,
 )
+from nodevet.model.history import History
 from nodevet.model.reading import Missing, Why, value_or
 from nodevet.model.snapshot import Snapshot
 from nodevet.rules.rule_docs import rule_doc
@@ -26,20 +29,28 @@ from nodevet.rules.settings import Settings
 _OUR_OWN_FAILURE = (Why.TIMED_OUT, Why.CRASHED)
 
 
-def judge(snapshot: Snapshot, settings: Settings, rules: Collection[str] = CHECKS) -> Report:
-    node = Node(snapshot, settings)
+def judge(
+    snapshot: Snapshot,
+    settings: Settings,
+    rules: Collection[str] | None = None,
+    history: History | None = None,
+) -> Report:
+    node = Node(snapshot, settings, history)
     findings: list[Finding] = []
     not_checked: list[NotChecked] = []
     statuses = {}
     judged_something = False
-    for rule in (rule for rule in CHECKS if rule in rules):
-        outcomes = _run(rule, node)
+    for rule, check in checks_for(settings).items():
+        if rules is not None and rule not in rules:
+            continue
+        outcomes = _run(check, node)
         found = [_finding(rule, each, node) for each in outcomes if isinstance(each, Fault)]
         gaps = _gaps(rule, outcomes)
         statuses[rule] = _status(bool(found), bool(gaps), PASS in outcomes)
         judged_something |= bool(found) or PASS in outcomes
         findings += found
         not_checked += gaps
+    findings = fold_by_cause(findings, node)
     findings.sort(key=lambda finding: -finding.severity.rank)
     return Report(
         host=snapshot.hostname,
@@ -51,15 +62,16 @@ def judge(snapshot: Snapshot, settings: Settings, rules: Collection[str] = CHECK
         not_checked=tuple(not_checked),
         events=_tally(snapshot),
         statuses=statuses,
+        profile=" and ".join(profile.name for profile in node.profiles) or None,
         inputs=snapshot.inputs,
         ignored=tuple(sorted(node.ignored)),
     )
 
 
-def _run(rule: str, node: Node) -> list[Outcome]:
+def _run(check: Check, node: Node) -> list[Outcome]:
     outcomes: list[Outcome] = []
     try:
-        for each in CHECKS[rule](node):
+        for each in check(node):
             if not (
                 isinstance(each, Fault) and node.ignores(each.subject.device, each.subject.pci)
             ):
@@ -70,7 +82,7 @@ def _run(rule: str, node: Node) -> list[Outcome]:
 
 
 def _finding(rule: str, fault: Fault, node: Node) -> Finding:
-    doc = rule_doc(rule)
+    doc = node.settings.affinity[rule].doc if rule in node.settings.affinity else rule_doc(rule)
     subject = fault.subject
     names = {"pci": subject.pci, "device": subject.device, "adapter": subject.device.split(":")[0]}
     advice = re.sub(r"<(\w+)>", lambda m: names.get(m[1]) or m[0], fault.advice or doc.advice)

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
+from nodevet.checks.absences import missing_nvswitch
 from nodevet.checks.node import Node
 from nodevet.checks.nvlink import links_of, uses_switches
 from nodevet.checks.outcome import NOT_APPLICABLE, PASS, Fault, Outcome
-from nodevet.checks.phrases import listed
+from nodevet.checks.phrases import commonest, listed
 from nodevet.checks.registry import gpu_rule, rule
 from nodevet.model.findings import Evidence, Severity, Subject
 from nodevet.model.gpu import Fabric, FabricState, FarEnd, Gpu
@@ -77,12 +78,17 @@ def fabric_manager(node: Node) -> Iterator[Outcome]:
 @rule("nvlink.switch-count")
 def switch_count(node: Node) -> Iterator[Outcome]:
     switches = node.nvswitches
-    expected, source = node.expect.nvswitches, "expect.nvswitches"
+    expected = node.expect.nvswitches
+    source, severity = node.expectations.basis("nvswitches")
     per_board = switches_per_board(value_or(switches[0].device, None)) if switches else None
     gpus = max(len(node.gpus_on_bus), len(node.all_gpus))
-    if expected is None and per_board and not (node.host.virtual is True and gpus < 7):
+    if (
+        (expected is None or severity is Severity.WARN)
+        and per_board
+        and not (node.host.virtual is True and gpus < 7)
+    ):
         boards = max(-(-len(switches) // per_board), gpus // GPUS_PER_SWITCHED_BOARD)
-        expected, source = boards * per_board, "this baseboard's design"
+        expected, source, severity = boards * per_board, "this baseboard's design", Severity.FAIL
     if expected is None:
         yield NOT_APPLICABLE
     elif len(switches) >= expected:
@@ -93,4 +99,36 @@ def switch_count(node: Node) -> Iterator[Outcome]:
         evidence = [Evidence("on the PCI bus", str(len(switches)), str(expected), source)]
         evidence += [Evidence("present", listed(s.address for s in switches))] if switches else []
         summary = f"only {len(switches)} of {expected} NVSwitches are present"
-        yield Fault(Subject("baseboard"), summary, evidence)
+        yield Fault(missing_nvswitch(node), summary, evidence, severity)
+
+
+@gpu_rule("nvlink.clique")
+def clique(gpu: Gpu, node: Node) -> Outcome:
+    def domain(each: Gpu) -> str | None:
+        joined = isinstance(each.fabric, Fabric) and each.fabric.state is FabricState.COMPLETED
+        if not isinstance(each.fabric, Fabric) or not joined or not each.fabric.cluster.strip("0-"):
+            return None  # A board with switches of its own belongs to no cluster.
+        return f"clique {each.fabric.clique} of cluster {each.fabric.cluster}"
+
+    own = domain(gpu)
+    if own is None:
+        return NOT_APPLICABLE
+    usual = commonest(filter(None, map(domain, node.gpus)))
+    if own == usual:
+        return PASS
+    evidence = [Evidence("NVLink domain", own, usual, gpu.cite("fabric"))]
+    return Fault(node.gpu_subject(gpu), "the GPU is not in its siblings' NVLink clique", evidence)
+
+
+@rule("nvlink.imex")
+def imex(node: Node) -> Iterator[Outcome]:
+    running = node.host.imex_running
+    if not node.expect.imex:
+        yield NOT_APPLICABLE
+    elif isinstance(running, Missing) or running:
+        yield running if isinstance(running, Missing) else PASS
+    else:
+        source, severity = node.expectations.basis("imex")
+        evidence = [Evidence("nvidia-imex process", "none", "one", source)]
+        summary = "the service that shares GPU memory between nodes is not running"
+        yield Fault(Subject("IMEX"), summary, evidence, severity)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from nodevet.checks.absences import missing_gpu
 from nodevet.checks.logged import gpu_answers, gpu_was_reset, judge_events, quote
 from nodevet.checks.node import Node
 from nodevet.checks.outcome import NOT_APPLICABLE, PASS, Fault, Outcome
@@ -12,7 +13,7 @@ from nodevet.model.findings import Action, Evidence, Severity, Subject
 from nodevet.model.gpu import Gpu
 from nodevet.model.pci import PciDevice, Role
 from nodevet.model.reading import UNTOLD, Missing, Why, value_or
-from nodevet.rules.gpu_models import GPUS_PER_SWITCHED_BOARD, gpu_model, switches_per_board
+from nodevet.rules.gpu_models import GPUS_PER_SWITCHED_BOARD, switches_per_board
 
 _NODE = Subject("node")
 _VGA = 0x0300
@@ -76,7 +77,7 @@ def _unlisted(device: PciDevice, node: Node) -> Fault:
     ]
     unlike_the_rest = all(gpu.device_id != device.device for gpu in node.all_gpus)
     for_display = device.class_code == _VGA and bool(node.all_gpus) and unlike_the_rest
-    for_display = for_display and gpu_model(value_or(device.device, None)) is None
+    for_display = for_display and node.model_on_bus(device) is None
     return Fault(
         node.subject_at(device.address, "GPU"),
         "the GPU is on the PCI bus, but the driver does not list it",
@@ -100,7 +101,13 @@ def count(node: Node) -> Iterator[Outcome]:
         ]
         evidence = [Evidence("GPUs", str(found), str(expected), source)]
         evidence += [Evidence("present", listed(addresses, 16))] if addresses else []
-        yield Fault(_NODE, f"only {found} of {expected} GPUs are present", evidence, severity)
+        summary = f"only {found} of {expected} GPUs are present"
+        yield Fault(missing_gpu(node, expected, found), summary, evidence, severity)
+    elif node.snapshot.inputs and found == expected - 1 >= GPUS_PER_SWITCHED_BOARD - 1:
+        evidence = [Evidence("GPUs", str(found), str(expected), source)]
+        summary = f"the evidence shows only {found} of {expected} GPUs"
+        advice = "run nodevet check on the node itself, outside any container"
+        yield Fault(_NODE, summary, evidence, Severity.WARN, Action.WATCH, advice)
     elif node.expect.gpus is not None:
         yield UNTOLD if node.snapshot.gpus == UNTOLD else _PARTIAL_VIEW
 
@@ -108,8 +115,16 @@ def count(node: Node) -> Iterator[Outcome]:
 def _expected_gpus(
     node: Node, found: int, on_bus: list[PciDevice]
 ) -> tuple[int | None, str, Severity]:
-    if node.expect.gpus is not None:
-        return node.expect.gpus, "expect.gpus", Severity.FAIL
+    stated = (node.expect.gpus, *node.expectations.basis("gpus"))
+    by_design = _gpus_by_design(node, found, on_bus)
+    if stated[0] is None or (stated[2] is Severity.WARN and (by_design[0] or 0) > found):
+        return by_design
+    return stated
+
+
+def _gpus_by_design(
+    node: Node, found: int, on_bus: list[PciDevice]
+) -> tuple[int | None, str, Severity]:
     switches = node.nvswitches
     per_board = switches_per_board(value_or(switches[0].device, None)) if switches else None
     # A guest may be given a share of a board: one GPU, two or four.
@@ -119,7 +134,7 @@ def _expected_gpus(
         source = f"a board with {len(switches)} NVSwitches"
         return boards * GPUS_PER_SWITCHED_BOARD, source, Severity.FAIL
     models = [node.model(gpu) for gpu in node.all_gpus]
-    models += [gpu_model(value_or(device.device, None)) for device in on_bus]
+    models += [node.model_on_bus(device) for device in on_bus]
     model = next((model for model in models if model and model.board_sizes), None)
     size = next((n for n in model.board_sizes if n >= found), None) if model else None
     if model is None or size is None or a_share or (found < 3 and node.host.virtual is not False):

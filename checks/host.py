@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 from nodevet.checks.logged import judge_events, quote, rebooted_since
 from nodevet.checks.node import Node
-from nodevet.checks.outcome import PASS, Fault, Outcome, Unread
+from nodevet.checks.outcome import NOT_APPLICABLE, PASS, Fault, Outcome, Unread
 from nodevet.checks.phrases import counted, listed
 from nodevet.checks.registry import rule
 from nodevet.model.events import Event, Grade, Kind
 from nodevet.model.findings import Action, Evidence, Severity, Subject
 from nodevet.model.host import Disk, NvmeController
-from nodevet.model.reading import Missing, value_or
+from nodevet.model.reading import Missing, Why, value_or
 
 _MIB = 1 << 20
 _NVME_GONE = ("dead", "deleting", "deleting (no IO)")
@@ -159,3 +159,20 @@ def _controller_state(drive: NvmeController) -> Outcome:
         return Fault(subject, "the NVMe controller is down", evidence)
     summary = "the NVMe controller is not ready"
     return Fault(subject, summary, evidence, Severity.WARN, Action.WATCH, _NVME_WATCH)
+
+
+@rule("host.sockets")
+def sockets(node: Node) -> Iterator[Outcome]:
+    expected, found = node.expect.sockets, len(node.graph.sockets)
+    if expected is None:
+        yield NOT_APPLICABLE
+    elif found >= expected:
+        yield PASS
+    elif not found or len(node.graph.cpu_nodes) < 2:
+        yield Missing(Why.ABSENT, "the NUMA nodes do not tell the sockets apart")
+    else:
+        source, severity = node.expectations.basis("sockets")
+        evidence = [Evidence("sockets with CPUs online", str(found), str(expected), source)]
+        yield Fault(
+            Subject("host"), f"only {found} of {expected} sockets are up", evidence, severity
+        )

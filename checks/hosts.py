@@ -27,7 +27,9 @@ def combine(reports: Sequence[Report]) -> Report:
         ),
         events=tuple(event for report in reports for event in report.events),
         statuses={
-            rule: min((r.statuses[rule] for r in reports if rule in r.statuses), key=_WORST_FIRST.index)
+            rule: min(
+                (r.statuses[rule] for r in reports if rule in r.statuses), key=_WORST_FIRST.index
+            )
             for rule in dict.fromkeys(rule for report in reports for rule in report.statuses)
         },
         ignored=tuple(sorted({name for report in reports for name in report.ignored})),

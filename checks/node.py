@@ -5,15 +5,18 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from nodevet.checks.expectations import Expectations, profiles_for
 from nodevet.model.events import Event, Kind
 from nodevet.model.findings import Subject
 from nodevet.model.gpu import DriverState, Gpu
+from nodevet.model.history import History
 from nodevet.model.pci import PciDevice, Role, card_of, pci_address
 from nodevet.model.rdma import Nic, Port
 from nodevet.model.reading import Missing, T, value_or
 from nodevet.model.snapshot import Snapshot
 from nodevet.rules.gpu_models import GpuModel, gpu_model
 from nodevet.rules.settings import Settings
+from nodevet.topology.graph import Graph, Part
 from nodevet.topology.pci_tree import PciTree
 
 _FOR_GUESTS = ("vfio-pci", "pci-stub", "pciback", "nvgrace_gpu_vfio_pci")
@@ -29,11 +32,16 @@ class NicPort(NamedTuple):
 
 
 class Node:
-    def __init__(self, snapshot: Snapshot, settings: Settings) -> None:
+    def __init__(
+        self, snapshot: Snapshot, settings: Settings, history: History | None = None
+    ) -> None:
+        self.history = history or History()
         self.snapshot = snapshot
         self.host = snapshot.host
         self.settings = settings
-        self.expect = settings.expect
+        self.profiles = profiles_for(snapshot, settings)
+        self.expectations = Expectations(settings.expect, self.profiles)
+        self.expect = self.expectations.values
         self.thresholds = settings.thresholds
         self.pci = PciTree(value_or(snapshot.pci, ()))
         self.ignored: set[str] = set()
@@ -77,6 +85,10 @@ class Node:
         return [gpu for gpu in self.pci.with_role(Role.GPU) if gpu.driver not in _FOR_GUESTS]
 
     @cached_property
+    def graph(self) -> Graph:
+        return Graph(self.snapshot)
+
+    @cached_property
     def nvswitches(self) -> list[PciDevice]:
         return self.pci.with_role(Role.NVSWITCH)
 
@@ -94,6 +106,9 @@ class Node:
     def model(self, gpu: Gpu) -> GpuModel | None:
         return gpu_model(value_or(gpu.device_id, None), value_or(gpu.name, None))
 
+    def model_on_bus(self, device: PciDevice) -> GpuModel | None:
+        return gpu_model(value_or(device.device, None), value_or(device.name, None))
+
     def like_gpus(self, gpu: Gpu) -> list[Gpu]:
         """The other GPUs of the same model."""
         return [other for other in self.gpus if other is not gpu and _same_model(gpu, other)]
@@ -108,12 +123,21 @@ class Node:
     def gpu_subject(self, gpu: Gpu) -> Subject:
         pci = value_or(gpu.pci, None)
         name = value_or(gpu.name, None) or self._pci_name(pci)
-        facts = [("", name), ("module ", gpu.module_id), ("serial ", gpu.serial)]
+        facts = [
+            ("", name),
+            ("slot ", self._slot(pci)),
+            ("module ", gpu.module_id),
+            ("serial ", gpu.serial),
+        ]
         return Subject(gpu.label, pci, _join(facts))
 
     def port_subject(self, nic: Nic, port: Port | None = None) -> Subject:
         pci = value_or(nic.pci, None)
-        facts = [("", value_or(nic.model, None) or self._pci_name(pci)), ("GUID ", nic.guid)]
+        facts = [
+            ("", value_or(nic.model, None) or self._pci_name(pci)),
+            ("slot ", self._slot(pci)),
+            ("GUID ", nic.guid),
+        ]
         return Subject(nic.port_label(port) if port else nic.name, pci, _join(facts))
 
     def subject_at(self, address: str | None, kind: str) -> Subject:
@@ -127,11 +151,25 @@ class Node:
             return self.port_subject(nic)
         if drive := next((d for d in value_or(self.snapshot.nvme, ()) if d.pci == address), None):
             return Subject(
-                drive.name, address, _join([("", drive.model), ("serial ", drive.serial)])
+                drive.name,
+                address,
+                _join(
+                    [("", drive.model), ("slot ", self._slot(address)), ("serial ", drive.serial)]
+                ),
             )
         if device and device.role is not Role.OTHER:
             kind = device.role.value
-        return Subject(f"{kind} {address}", address, self._pci_name(address) or "")
+        facts = [("", self._pci_name(address)), ("slot ", self._slot(address))]
+        return Subject(f"{kind} {address}", address, _join(facts))
+
+    def part_subject(self, part: Part) -> Subject:
+        gpu = self.graph.readings(part)
+        known = self.gpu_subject(gpu) if gpu else self.subject_at(part.pci, part.role.value)
+        return Subject(part.label, part.pci, known.detail)
+
+    def _slot(self, address: str | None) -> str | None:
+        device = self.pci.devices.get(address or "")
+        return value_or(device.slot, None) if device else None
 
     def _pci_name(self, address: str | None) -> str | None:
         device = self.pci.devices.get(address or "")

@@ -49,24 +49,32 @@ def link_down(gpu: Gpu, node: Node) -> Outcome:
     if not uses_switches(node) and any(other.mig_enabled is True for other in node.all_gpus):
         return NOT_APPLICABLE  # A peer in MIG mode takes both ends of its links down.
     unread = [link.state for link in links_of(gpu) if isinstance(link.state, Missing)]
-    if up + len(unread) >= expected:
+    down = [link for link in links_of(gpu) if link.state in (LinkState.DOWN, LinkState.BLOCKED)]
+    if unread and (up + len(unread) >= expected or not down):
         return unread[0]
     if isinstance(links, Missing) and not any(map(_links_up, node.like_gpus(gpu))):
         return links
     evidence = [Evidence("links up", str(up), f"{expected}, {source}", gpu.cite("nvlinks"))]
-    down = [link for link in links_of(gpu) if link.state in (LinkState.DOWN, LinkState.BLOCKED)]
     if down and up:
         evidence.append(Evidence("down", "link " + listed(link.index for link in down)))
     summary = f"{expected - up} of {expected} NVLinks {'is' if expected - up == 1 else 'are'} down"
     if severity is Severity.FAIL:
         return Fault(node.gpu_subject(gpu), summary, evidence)
-    advice = "nothing if this machine is given only part of a board; otherwise reset the GPU"
+    advice = "nothing if this machine is built or given that way; otherwise reset the GPU"
     return Fault(node.gpu_subject(gpu), summary, evidence, severity, Action.WATCH, advice)
 
 
 def _expected_links(gpu: Gpu, node: Node) -> tuple[int, str, Severity]:
-    if node.expect.nvlinks_per_gpu is not None:
-        return node.expect.nvlinks_per_gpu, "from expect.nvlinks_per_gpu", Severity.FAIL
+    inferred = _inferred_links(gpu, node)
+    if node.expect.nvlinks_per_gpu is None:
+        return inferred
+    source, severity = node.expectations.basis("nvlinks_per_gpu")
+    if severity is Severity.WARN and inferred[0] > _links_up(gpu):
+        return inferred
+    return node.expect.nvlinks_per_gpu, f"from {source}", severity
+
+
+def _inferred_links(gpu: Gpu, node: Node) -> tuple[int, str, Severity]:
     model, up = node.model(gpu), _links_up(gpu)
     siblings = node.like_gpus(gpu)
     best = max([up, *map(_links_up, siblings)])

@@ -8,7 +8,7 @@ from nodevet.model.gpu import Gpu
 from nodevet.model.pci import MELLANOX, PciDevice, Role, card_of
 from nodevet.model.rdma import PortState
 from nodevet.model.reading import Missing, Reading, first_known, value_or
-from nodevet.rules.gpu_models import GpuModel, gpu_model
+from nodevet.rules.gpu_models import GpuModel
 
 
 class Measure(NamedTuple):
@@ -85,7 +85,8 @@ def _measures(node: Node, device: PciDevice) -> tuple[Measure, Measure]:
 
 
 def _likeness(device: PciDevice) -> tuple[object, ...]:
-    return device.vendor, device.device, device.max_width, device.max_generation
+    kind = value_or(device.device, None) or value_or(device.name, None)
+    return device.vendor, kind, device.max_width, device.max_generation
 
 
 def _device_hop(node: Node, device: PciDevice) -> Hop:
@@ -98,7 +99,7 @@ def _device_hop(node: Node, device: PciDevice) -> Hop:
         _likeness(device),
         *_measures(node, device),
         vital=device.role is not Role.NVME and not unused,
-        model=gpu_model(value_or(device.device, None)) if device.role is Role.GPU else None,
+        model=node.model_on_bus(device) if device.role is Role.GPU else None,
     )
 
 

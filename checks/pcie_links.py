@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator
 
+from msgspec.structs import replace
+
 from nodevet.checks.logged import quote, rebooted_since
 from nodevet.checks.node import Node
 from nodevet.checks.outcome import NOT_APPLICABLE, PASS, Fault, Outcome, Unread
@@ -29,7 +31,21 @@ def _each_hop(node: Node, check: Callable[[Hop, list[Hop], Node], Outcome]) -> I
         groups.setdefault((hop.role, hop.likeness), []).append(hop)
     for hop in hops:
         outcome = check(hop, groups[hop.role, hop.likeness], node)
+        if isinstance(outcome, Fault):
+            outcome = replace(outcome, evidence=[*outcome.evidence, *_cost(hop, node)])
         yield Unread(outcome, hop.subject.device) if isinstance(outcome, Missing) else outcome
+
+
+def _cost(hop: Hop, node: Node) -> list[Evidence]:
+    """What the link does to a path that jobs use."""
+    graph = node.graph
+    link = graph.link_of(hop.subject.pci or "")
+    if link is None or link.gbs >= link.possible_gbs:
+        return []
+    pairs = ((gpu, nic) for gpu in graph.gpus for nic in graph.nearest_nics(gpu))
+    crossing = (f"{a.label} to {b.label}" for a, b in pairs if link in graph.links_between(a, b))
+    path = next(crossing, f"{listed(hop.serves or [hop.subject.device], 4)} to host memory")
+    return [Evidence(path, f"{link.gbs:.0f} of {link.possible_gbs:.0f} GB/s")]
 
 
 def _outdone(hop: Hop, measure: Measure, better: int, like: int) -> bool:
@@ -56,6 +72,13 @@ def _evidence(hop: Hop, measure: Measure, unit: str, possible: int, better: int)
     return evidence
 
 
+def _below_expectation(hop: Hop, measure: Measure, unit: str, key: str, node: Node) -> Fault:
+    source, severity = node.expectations.basis(key)
+    now, wanted = f"{unit}{measure.now}", f"{unit}{getattr(node.expect, key)}"
+    evidence = [Evidence("link", now, f"{wanted}, from {source}", measure.source)]
+    return Fault(hop.subject, f"the PCIe link runs at {now} of {wanted}", evidence, severity)
+
+
 @rule("pcie.width")
 def width(node: Node) -> Iterator[Outcome]:
     yield from _each_hop(node, _width)
@@ -71,6 +94,8 @@ def _width(hop: Hop, like: list[Hop], node: Node) -> Outcome:
     lanes, device_max, slot_max, source = hop.width
     if isinstance(lanes, Missing):
         return lanes
+    if hop.role is Role.GPU and lanes < (node.expect.pcie_width or 0):
+        return _below_expectation(hop, hop.width, "x", "pcie_width", node)
     if hop.model and hop.model.min_width <= lanes and hop.model.min_width < _FULL_WIDTH:
         return PASS
     widths = [value_or(other.width.now, 0) for other in like]
@@ -112,13 +137,16 @@ def _speed(hop: Hop, like: list[Hop], node: Node) -> Outcome:
     if isinstance(device_max, Missing):
         return device_max
     possible = min(device_max, slot_max or device_max)
-    if generation >= possible:
+    wanted = (node.expect.pcie_generation or 0) if hop.role is Role.GPU else 0
+    if generation >= max(possible, wanted):
         return PASS
+    load = value_or(hop.gpu.utilization_percent, 0) if hop.gpu else 0
+    idle = hop.role is Role.GPU and load < node.thresholds.busy_percent
+    if generation < wanted and (not idle or possible < wanted):
+        return _below_expectation(hop, hop.generation, "Gen", "pcie_generation", node)
     better = sum(value_or(other.generation.now, 0) > generation for other in like)
     if slot_max is None and not better:
         return _HIDDEN_SLOT
-    load = value_or(hop.gpu.utilization_percent, 0) if hop.gpu else 0
-    idle = hop.role is Role.GPU and load < node.thresholds.busy_percent
     if idle and (generation <= _SLOWEST_WHEN_IDLE or not better):
         return _IDLE
     evidence = _evidence(hop, hop.generation, "Gen", possible, better)
@@ -129,3 +157,34 @@ def _speed(hop: Hop, like: list[Hop], node: Node) -> Outcome:
     proven = not idle and _outdone(hop, hop.generation, better, len(like))
     summary = f"the PCIe link runs at Gen{generation} of Gen{possible}"
     return Fault(hop.subject, summary, evidence, None if proven else Severity.WARN)
+
+
+@rule("pcie.uplink")
+def uplink(node: Node) -> Iterator[Outcome]:
+    if isinstance(node.snapshot.pci, Missing):
+        yield node.snapshot.pci
+    graph = node.graph
+    for hop in node.once(list_hops):
+        link = graph.link_of(hop.subject.pci or "") if hop.serves and hop.vital else None
+        # Without both ends' abilities, a slow uplink may be only a hint file's made-up figure.
+        if link is None or hop.width.slot_max is None or isinstance(hop.width.device_max, Missing):
+            continue
+        parts = [
+            part for part in map(graph.part, hop.serves) if part and part.role is not Role.NVME
+        ]
+        links = {part.label: graph.link_of(part.pci or "") for part in parts}
+        needs = {label: own.possible_gbs for label, own in links.items() if own}
+        hungriest = max(needs, key=needs.__getitem__, default="")
+        if not needs or link.possible_gbs >= needs[hungriest]:
+            yield PASS
+            continue
+        best = f"Gen{link.possible_generation} x{link.possible_width}"
+        evidence = [
+            Evidence("uplink at its best", best, source=hop.width.source),
+            Evidence(
+                f"{hungriest} to host memory",
+                f"{link.possible_gbs:.0f} of {needs[hungriest]:.0f} GB/s",
+            ),
+            Evidence("behind this link", listed(hop.serves)),
+        ]
+        yield Fault(hop.subject, "the uplink is built narrower than a device behind it", evidence)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from nodevet.checks.absences import missing_adapter
 from nodevet.checks.node import NicPort, Node
 from nodevet.checks.outcome import NOT_APPLICABLE, PASS, Fault, Outcome
 from nodevet.checks.phrases import listed
@@ -112,7 +113,11 @@ def rate(this: NicPort, node: Node) -> Outcome:
     fast = sum(rate >= expected for rate in rates)
     if need is Need.SPARE and (not fast or len(rates) - fast > 1 or is_beside_gpu(this.nic, node)):
         return PASS  # Another network, such as storage, at its own rate.
-    source = "from expect.port_rate_gbps" if configured else "as on its siblings"
+    source = (
+        f"from {node.expectations.basis('port_rate_gbps')[0]}"
+        if configured
+        else "as on its siblings"
+    )
     evidence = [
         Evidence(
             "rate",
@@ -148,8 +153,10 @@ def active_ports(node: Node) -> Iterator[Outcome]:
         yield unread[0] if unread else Missing(Why.ABSENT, "the evidence does not list every port")
     else:
         what = f"active ports at {least:g} Gb/s" if least else "active ports"
-        evidence = [Evidence(what, str(len(good)), str(expected), "expect.active_ports")]
-        yield Fault(Subject("node"), f"only {len(good)} of {expected} ports are ready", evidence)
+        source, severity = node.expectations.basis("active_ports")
+        evidence = [Evidence(what, str(len(good)), str(expected), source)]
+        summary = f"only {len(good)} of {expected} ports are ready"
+        yield Fault(missing_adapter(node), summary, evidence, severity)
 
 
 @port_rule("ib.errors")

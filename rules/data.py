@@ -9,14 +9,18 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
-__all__ = ["packaged", "packaged_names", "tomllib"]
+__all__ = ["packaged", "packaged_names", "packaged_text", "tomllib"]
 
 _FOLDER = os.path.dirname(__file__)
 
 
+def packaged_text(name: str) -> str:
+    with open(os.path.join(_FOLDER, f"{name}.toml"), encoding="utf-8") as file:
+        return file.read()
+
+
 def packaged(name: str) -> dict[str, Any]:
-    with open(os.path.join(_FOLDER, f"{name}.toml"), "rb") as file:
-        return tomllib.load(file)
+    return tomllib.loads(packaged_text(name))
 
 
 def packaged_names(folder: str) -> list[str]:

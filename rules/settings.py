@@ -7,24 +7,12 @@ import msgspec
 from msgspec import Meta, Struct
 
 from nodevet.model.findings import Severity
+from nodevet.rules.affinity import AffinityRule
 from nodevet.rules.data import packaged
+from nodevet.rules.profile import Count, Expect, Profile
 
-Count = Annotated[int, Meta(ge=0)]
 Positive = Annotated[int, Meta(ge=1)]
-Amount = Annotated[float, Meta(ge=0)]
 Percent = Annotated[float, Meta(ge=0, le=100)]
-
-
-class Expect(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """None leaves the expectation to the hardware's own design and its siblings."""
-
-    gpus: Count | None = None
-    nvlinks_per_gpu: Count | None = None
-    nvswitches: Count | None = None
-    active_ports: Count | None = None
-    port_rate_gbps: Amount | None = None
-    power_limit_watts: Amount | None = None
-    ecc: bool | None = None
 
 
 class Thresholds(Struct, frozen=True, kw_only=True):
@@ -45,6 +33,9 @@ class Thresholds(Struct, frozen=True, kw_only=True):
     ib_errors: Positive
     disk_free_percent: Percent
     disk_free_mib: Count
+    numa_memory_percent: Percent
+    bar1_mib: Count
+    memlock_mib: Count
 
 
 class Ignore(Struct, frozen=True, kw_only=True):
@@ -64,3 +55,5 @@ class Settings(Struct, frozen=True, kw_only=True):
     xid: dict[int, Severity] = {}
     sxid: dict[int, Severity] = {}
     ignore: Ignore = Ignore()
+    affinity: dict[str, AffinityRule] = {}  # The site's own, by rule id.
+    profile: Profile | None = None  # None chooses the platform from the evidence.

@@ -35,7 +35,11 @@ class BootLog(NamedTuple):
 
 def read_log(tree: DirectoryTree, since: float | None, journal_s: float) -> Iterator[object]:
     for log in read_records(tree, journal_s):
-        yield log if isinstance(log, Missing) else tally_records(log.parts, log.booted, since, log.gap)
+        yield (
+            log
+            if isinstance(log, Missing)
+            else tally_records(log.parts, log.booted, since, log.gap)
+        )
 
 
 def read_records(tree: DirectoryTree, journal_s: float) -> Iterator[Reading[BootLog]]:

@@ -35,7 +35,12 @@ def cpus_in(tree: Tree, list_path: str, mask_path: str) -> Reading[tuple[int, ..
 
 
 def cpus_of_node(tree: Tree, number: int) -> Reading[tuple[int, ...]]:
-    return cpus_in(tree, f"{NODES}/node{number}/cpulist", f"{NODES}/node{number}/cpumap")
+    """Those online: some kernels list the others too."""
+    cpus = cpus_in(tree, f"{NODES}/node{number}/cpulist", f"{NODES}/node{number}/cpumap")
+    online = set(parse_list(value_or(tree.text("sys/devices/system/cpu/online"), "")) or ())
+    return (
+        tuple(cpu for cpu in cpus if cpu in online) if online and isinstance(cpus, tuple) else cpus
+    )
 
 
 def _node(tree: Tree, number: int) -> NumaNode:

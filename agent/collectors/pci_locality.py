@@ -5,7 +5,7 @@ import struct
 from nodevet.agent.collectors.numa import cpus_in, cpus_of_node, node_numbers
 from nodevet.agent.collectors.tree import Tree
 from nodevet.model.cpus import parse_list
-from nodevet.model.reading import Missing, Reading, Why, is_missing, value_or
+from nodevet.model.reading import Missing, Reading, Why, value_or
 
 _SLOTS = "sys/bus/pci/slots"
 _UNPRIVILEGED_BYTES = 64
@@ -22,14 +22,18 @@ def slots_by_card(tree: Tree) -> dict[str, str]:
 
 def numa_node(tree: Tree, folder: str) -> Reading[int]:
     node = tree.number(f"{folder}/numa_node")
-    if isinstance(node, int) and node < 0:
-        return Missing(Why.UNSUPPORTED, "the firmware gives no NUMA node")
-    if is_missing(node, Why.ABSENT):
-        near = value_or(cpus_in(tree, f"{folder}/local_cpulist", f"{folder}/local_cpus"), ())
-        for number in value_or(node_numbers(tree), []) if near else []:
-            if set(near) <= set(value_or(cpus_of_node(tree, number), ())):
-                return number
-    return node
+    if isinstance(node, int) and node >= 0:
+        return node
+    near = set(value_or(cpus_in(tree, f"{folder}/local_cpulist", f"{folder}/local_cpus"), ()))
+    numbers = value_or(node_numbers(tree), []) if near else []
+    homes = [n for n in numbers if not near.isdisjoint(value_or(cpus_of_node(tree, n), ()))]
+    if len(homes) == 1 < len(numbers):  # A device with no node is near every CPU.
+        return homes[0]
+    return (
+        node
+        if isinstance(node, Missing)
+        else Missing(Why.UNSUPPORTED, "the firmware gives no NUMA node")
+    )
 
 
 def iommu_mode(tree: Tree, folder: str) -> Reading[str]:

@@ -136,6 +136,7 @@ def _with_counters(tree: Tree, folder: str, port: Port) -> Port:
         port,
         gids=_gids(tree, folder, _GID_SLOTS if port.link_layer == ETHERNET else 1),
         errors=_errors(tree, folder),
+        transmit_wait=tree.number(f"{folder}/counters/port_xmit_wait"),
         sent_bytes=_traffic(tree, folder, "port_xmit_data", "tx_bytes"),
         received_bytes=_traffic(tree, folder, "port_rcv_data", "rx_bytes"),
     )

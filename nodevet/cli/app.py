@@ -6,6 +6,7 @@ import typer
 
 from nodevet import __version__
 from nodevet.cli import console
+from nodevet.cli.baseline import baseline
 from nodevet.cli.capture import capture
 from nodevet.cli.check import check
 from nodevet.cli.explain import explain
@@ -23,6 +24,7 @@ app = typer.Typer(
 for command in (check, explain, rules, capture, topo):
     app.command()(command)
 app.command(context_settings={"allow_interspersed_args": False})(place)
+app.add_typer(baseline)
 
 
 def _print_version(wanted: bool) -> None:

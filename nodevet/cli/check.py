@@ -12,6 +12,7 @@ from nodevet.cli.exits import Format, exit_code
 from nodevet.cli.live_options import (
     DEFAULT_TIMEOUT_S,
     ConfigOption,
+    ProfileOption,
     RootOption,
     TimeoutOption,
 )
@@ -20,6 +21,7 @@ from nodevet.model.errors import InputError
 
 if TYPE_CHECKING:
     from nodevet.model.findings import Report
+    from nodevet.rules.settings import Settings
 
 RuleGlobs = list[str] | None
 
@@ -57,6 +59,7 @@ def check(
         str | None,
         typer.Option(metavar="TIME", help="Leave out older log lines: 2h, 03:12 or an ISO time."),
     ] = None,
+    profile: ProfileOption = None,
     config: ConfigOption = None,
     root: RootOption = None,
     demo: DemoOption = False,
@@ -80,24 +83,26 @@ def check(
 
         earliest = parse_time(since, time.time(), "--since")
     source = Source(evidence or (), root, demo, timeout, context.obj.started)
-    settings = source.settings(config)
-    _select_rules(only or (), skip or ())  # A misspelt rule is refused before anything is read.
+    settings = source.settings(config, profile)
+    # A misspelt rule is refused before anything is read.
+    _select_rules(settings, only or (), skip or ())
     reports = []
     for snapshot in source.snapshots(earliest):
         own = settings_for(snapshot, settings, given=config is not None)
-        rules = _select_rules(only or (), [*(skip or ()), *own.ignore.rules])
+        rules = _select_rules(own, only or (), skip or ())
         reports.append(judge(snapshot, own, rules))
     report = combine(reports)
     console.show(_render(report, output, verbose))
     raise typer.Exit(exit_code(report.verdict, output, strict))
 
 
-def _select_rules(only: Collection[str], skip: Iterable[str]) -> set[str]:
-    from nodevet.checks.all_rules import CHECKS
+def _select_rules(settings: "Settings", only: Collection[str], skip: Iterable[str]) -> set[str]:
+    from nodevet.checks.all_rules import checks_for
     from nodevet.rules.rule_docs import matching_rules
 
-    rules = matching_rules(only, CHECKS, "--only") if only else set(CHECKS)
-    rules -= matching_rules(skip, CHECKS, "--skip")
+    known = checks_for(settings)
+    rules = matching_rules(only, known, "--only") if only else set(known)
+    rules -= matching_rules([*skip, *settings.ignore.rules], known, "--skip")
     if not rules:
         raise InputError("every rule is left out, so there is nothing to check")
     return rules

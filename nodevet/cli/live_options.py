@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from nodevet.cli.completion import complete_profile
 from nodevet.model.errors import InputError
 
 if TYPE_CHECKING:
@@ -24,6 +25,14 @@ ConfigOption = Annotated[
 RootOption = Annotated[
     str | None,
     typer.Option(metavar="DIR", help="Where /sys, /proc and /dev/kmsg are, if not under /."),
+]
+ProfileOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME|FILE",
+        help="A platform's name, a baseline or none. By default the platform is recognised.",
+        autocompletion=complete_profile,
+    ),
 ]
 TimeoutOption = Annotated[
     float, typer.Option(metavar="S", help="Give up on readings after this many seconds.")

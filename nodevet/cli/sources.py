@@ -32,13 +32,20 @@ class Source(NamedTuple):
     timeout: float
     started: float
 
-    def settings(self, config: str | None) -> "Settings":
+    def settings(self, config: str | None, profile: str | None = None) -> "Settings":
         """Also refuses options that contradict each other, before anything is read."""
         chosen = {"EVIDENCE": self.evidence, "--root": self.root is not None, "--demo": self.demo}
         if len(given := [name for name, value in chosen.items() if value]) > 1:
             raise InputError(f"give {given[0]} or {given[1]}, not both")
         tree = open_root(self.root, self.timeout)
-        return load_settings(config, None if self.demo or self.evidence else tree)
+        settings = load_settings(config, None if self.demo or self.evidence else tree)
+        if profile is None:
+            return settings
+        from msgspec.structs import replace
+
+        from nodevet.rules.profiles import load_profile
+
+        return replace(settings, profile=load_profile(profile, "--profile"))
 
     def snapshots(self, since: float | None = None) -> list["Snapshot"]:
         """One for each host."""
@@ -64,6 +71,9 @@ def settings_for(snapshot: "Snapshot", settings: "Settings", given: bool) -> "Se
     """A capture is judged as its node was, unless the command line gives a config."""
     if given or snapshot.settings is None:
         return settings
+    from msgspec.structs import replace
+
     from nodevet.agent.saved.bundle import captured_settings
 
-    return captured_settings(snapshot)
+    captured = captured_settings(snapshot)
+    return replace(captured, profile=settings.profile or captured.profile)

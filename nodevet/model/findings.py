@@ -92,6 +92,7 @@ class Finding(Struct, frozen=True, kw_only=True):
     advice: str
     note: str = ""
     host: str | None = None
+    related: tuple["Finding", ...] = ()  # What this fault caused, or else shares its part with.
 
 
 class NotChecked(Struct, frozen=True, kw_only=True):
@@ -133,5 +134,6 @@ class Report(Struct, frozen=True, kw_only=True):
     events: tuple[EventTally, ...]
     statuses: dict[str, Status]
     ignored: tuple[str, ...] = ()
+    profile: str | None = None
     inputs: tuple[Input, ...] = ()
     hosts: tuple[tuple[str | None, Verdict], ...] = ()  # Only where there are several.

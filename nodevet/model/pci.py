@@ -76,7 +76,8 @@ class PciDevice(Sourced, frozen=True, kw_only=True):
             return Role.GPU
         if self.vendor == NVIDIA and code == 0x0680:
             return Role.NVSWITCH
-        if code in (0x0200, 0x0207, 0x0208, 0x0C06):
+        # A ConnectX-3 calls itself "other network controller", as Wi-Fi cards do.
+        if code in (0x0200, 0x0207, 0x0208, 0x0C06) or (self.vendor, code) == (MELLANOX, 0x0280):
             return Role.NIC
         if code == 0x0108:
             return Role.NVME

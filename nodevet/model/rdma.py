@@ -38,6 +38,7 @@ class Port(Sourced, frozen=True, kw_only=True):
     errors: Reading[tuple[tuple[str, int], ...]] = UNTOLD  # Counter name and count.
     sent_bytes: Reading[int] = UNTOLD
     received_bytes: Reading[int] = UNTOLD
+    transmit_wait: Reading[int] = UNTOLD  # Ticks spent waiting for credit: congestion, no fault.
 
 
 class Nic(Sourced, frozen=True, kw_only=True):

@@ -18,6 +18,7 @@ def report_document(report: Report) -> dict[str, Any]:
         "time": None if report.time is None else iso_time(report.time),
         "simulated": report.simulated,
         "verdict": report.verdict.value,
+        "profile": report.profile,
         "inventory": msgspec.to_builtins(report.inventory),
         "findings": [_finding(finding) for finding in report.findings],
         "not_checked": [_not_checked(gap) for gap in report.not_checked],
@@ -53,6 +54,7 @@ def _finding(finding: Finding) -> dict[str, Any]:
         "note": finding.note or None,
         "action": finding.action.value,
         "advice": finding.advice,
+        "related": [_finding(each) for each in finding.related],
     }
 
 

@@ -26,6 +26,7 @@ _MEANINGS = {
 }
 _MOST_RULES_NAMED = 4
 _MOST_INPUTS = 5
+_MOST_RELATED = 5
 _MOST_IN_FULL = 6
 _MOST_FINDINGS = 20
 _LONGEST_QUOTE = 170
@@ -44,12 +45,14 @@ def write_report(page: Page, report: Report, verbose: bool = False) -> None:
     page.unwrapped(f"{host}{simulated}: {meaning}", lead, report.verdict.value)
     if parts := _inventory(report.inventory):
         page.line(parts, "  ")
-    page.line(_rule_counts(report), "  ")
+    page.line(
+        _rule_counts(report) + (f"; profile {report.profile}" if report.profile else ""), "  "
+    )
     if report.ignored:
         page.line(name_range(report.ignored, 20), "  ignored by the config: ", "    ")
     _write_inputs(page, report.inputs, verbose)
     _write_findings(page, named_by_host(report), verbose)
-    _write_not_checked(page, report.not_checked, verbose)
+    write_not_checked(page, report.not_checked, verbose)
 
 
 def named_by_host(report: Report) -> tuple[Finding, ...]:
@@ -138,6 +141,11 @@ def _write_details(page: Page, finding: Finding, others: int, verbose: bool) -> 
         page.line(", ".join([subject.device, *place]), "  --> ")
     for evidence in finding.evidence:
         page.line(_evidence(evidence, verbose), "   | ", "   |   ")
+    for group in group_alike(finding.related)[: None if verbose else _MOST_RELATED]:
+        devices = name_range(each.subject.device for each in group)
+        page.line(f"{devices}: {group[0].summary} [{group[0].rule}]", "   = also: ")
+        for evidence in group[0].evidence if verbose else ():
+            page.line(_evidence(evidence, verbose), "     | ", "     |   ")
     if others:
         page.line(f"likewise on {others} more; --verbose shows each", "   = note: ")
     if finding.note:
@@ -154,7 +162,7 @@ def _evidence(evidence: Evidence, verbose: bool) -> str:
     return f"{evidence.what}: {seen}{expected}{source}"
 
 
-def _write_not_checked(page: Page, gaps: tuple[NotChecked, ...], verbose: bool) -> None:
+def write_not_checked(page: Page, gaps: tuple[NotChecked, ...], verbose: bool) -> None:
     if not gaps:
         return
     page.gap()

@@ -117,6 +117,7 @@ def _nic(spec: NodeSpec, number: int, address: str, cabled: bool) -> Nic:
         errors=tuple((name, 0) for name in ERROR_COUNTER_CEILINGS),
         sent_bytes=0,
         received_bytes=0,
+        transmit_wait=987654321,
     )
     return Nic(
         source=SOURCE,

@@ -162,7 +162,7 @@ def write_nic(out, pci_folder, nic):
             out.file(f"{at}/counters/{name}", count)
         out.file(f"{at}/counters/port_xmit_data", port.sent_bytes, lambda n: n // 4)
         out.file(f"{at}/counters/port_rcv_data", port.received_bytes, lambda n: n // 4)
-        out.file(f"{at}/counters/port_xmit_wait", 987654321)
+        out.file(f"{at}/counters/port_xmit_wait", port.transmit_wait)
 
 
 def write_host(out, node, booted):

@@ -54,6 +54,16 @@ def call(function: str, *arguments: object) -> Any:
         return Missing(Why.FAILED, f"{function} returned text that is not UTF-8")
 
 
+def call_directly(function: str, *arguments: object) -> Missing | None:
+    """For a function whose pynvml wrapper gets the arguments wrong."""
+    entering(function)
+    try:
+        code = pynvml._nvmlGetFunctionPointer(function)(*arguments)
+    except pynvml.NVMLError as error:
+        code = error.value
+    return reason_for(code, function) if code else None
+
+
 def then(reading: Any, convert: Callable[[Any], Reading[T]]) -> Reading[T]:
     return reading if isinstance(reading, Missing) else convert(reading)
 
@@ -70,6 +80,11 @@ class Device:
         if self.lost is not None:
             return self.lost
         return self._noted(call(function, self._handle, *arguments))
+
+    def get_directly(self, name: str, *arguments: object) -> Any:
+        if self.lost is not None:
+            return self.lost
+        return self._noted(call_directly(f"nvmlDeviceGet{name}", self._handle, *arguments))
 
     def get(self, name: str, *arguments: object) -> Any:
         return self.call(f"nvmlDeviceGet{name}", *arguments)

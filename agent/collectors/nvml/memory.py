@@ -70,8 +70,19 @@ def with_memory_health(device: Device, gpu: Gpu, fields: dict[FieldKey, Reading[
             lambda _: bool(sram.bThresholdExceeded),
         ),
         repair_pending=then(device.get("RepairStatus"), any),
-        memory_unrepairable=then(device.get("UnrepairableMemoryFlag_v1"), bool),
+        memory_unrepairable=_unrepairable(device),
     )
+
+
+def _unrepairable(device: Device) -> Reading[bool]:
+    """nvml.h has the flag first, but pynvml puts a version there and so always reads false.
+
+    Whichever the driver believes, this finds the word that it wrote.
+    """
+    version = ctypes.sizeof(ctypes.c_uint) * 2 | 1 << 24
+    words = (ctypes.c_uint * 2)(version, 0)
+    result = device.get_directly("UnrepairableMemoryFlag_v1", words)
+    return then(result, lambda _: bool(words[1] if words[0] == version else words[0]))
 
 
 def _length(count_or_pages: int | list[int]) -> int:

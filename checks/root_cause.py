@@ -1,0 +1,243 @@
+"""Findings that share a part become one finding on that part. The rest become its `related`."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+
+from msgspec.structs import replace
+
+from nodevet.checks.node import Node
+from nodevet.checks.nvlink import links_of, uses_switches
+from nodevet.checks.nvlink_graph import edge_subject
+from nodevet.checks.phrases import counted, listed
+from nodevet.model.findings import Action, Evidence, Finding, Severity, Subject
+from nodevet.model.pci import card_of
+from nodevet.model.reading import value_or
+
+Findings = list[Finding]
+
+_GPU_GONE = ("gpu.lost", "gpu.hung", "gpu.not-in-driver", "gpu.count")
+_OFF_THE_BUS = ("gpu.lost", "gpu.not-in-driver", "pcie.unresponsive", "ib.adapter-failed")
+_PORT_GONE = ("ib.port-down", "ib.port-init", "ib.rate", "ib.rail-missing", "ib.adapter-failed")
+_FEELS_A_PORT = ("ib.count", "gdr.path", "affinity.nic-nearby", "affinity.nic-balance")
+_LINK = ("pcie.width", "pcie.speed")
+_NVLINKS = ("nvlink.down", "nvlink.graph")
+# Of two faults on one part, the one that says most about the cause leads.
+_TELLING_FIRST = (*_GPU_GONE, "pcie.unresponsive", "ib.adapter-failed", "xid.fault")
+_RESTATES = ("baseline.degraded", "baseline.missing", "gpu.recovery-action")
+
+
+def fold_by_cause(findings: Findings, node: Node) -> Findings:
+    serious = [finding for finding in findings if finding.severity is not Severity.INFO]
+    if len(serious) > 1:
+        for fold in (_switch, _fabric_manager, _nvswitch, _mesh, _ports, _absent_part, _same_part):
+            serious = fold(serious, node)
+    return serious + [finding for finding in findings if finding.severity is Severity.INFO]
+
+
+def _absorb(
+    findings: Findings, cause: Finding, effects: Iterable[Finding], lead: Finding | None = None
+) -> Findings:
+    """`lead` stands in for `cause`, where the part to blame has no finding of its own."""
+    lead = lead or cause
+    taken = {id(each): each for each in effects if each is not lead}
+    if not taken:
+        return findings
+    flat = [part for each in taken.values() for part in (replace(each, related=()), *each.related)]
+    severity = max((lead, *flat), key=lambda each: each.severity.rank).severity
+    folded = replace(lead, severity=severity, related=(*lead.related, *flat))
+    return [folded if f is cause else f for f in findings if f is cause or id(f) not in taken]
+
+
+def _having(findings: Findings, *rules: str) -> Findings:
+    return [finding for finding in findings if finding.rule in rules]
+
+
+def _each_cause(
+    findings: Findings, rules: Iterable[str], explains: Callable[[Finding, Finding], bool]
+) -> Findings:
+    for cause in _having(findings, *rules):
+        if any(cause is finding for finding in findings):
+            findings = _absorb(findings, cause, [f for f in findings if explains(cause, f)])
+    return findings
+
+
+def _switch(findings: Findings, node: Node) -> Findings:
+    """All that is behind one PCIe switch is gone, or is narrow with it."""
+    behind: dict[str, set[str]] = {}
+    for part in (*node.graph.gpus, *node.graph.nics, *node.graph.drives):
+        for switch in reversed(node.pci.uplinks(part.pci or "")):
+            behind.setdefault(switch, set()).add(card_of(part.pci or ""))
+    for switch, cards in behind.items():
+        below = [f for f in findings if card_of(f.subject.pci or "") in cards]
+        gone = _having(below, *_OFF_THE_BUS)
+        if len(cards) > 1 and {card_of(f.subject.pci or "") for f in gone} == cards:
+            names = listed(dict.fromkeys(f.subject.device for f in gone))
+            lead = replace(
+                gone[0],
+                rule="pcie.unresponsive",
+                subject=Subject(
+                    f"PCIe switch {switch}", switch, node.subject_at(switch, "").detail
+                ),
+                summary="every device behind the switch has gone",
+                evidence=(Evidence("gone", names),),
+                action=Action.REBOOT,
+                advice="drain and power-cycle the node; have the switch checked if it returns",
+                related=(),
+            )
+            findings = _absorb(findings, gone[0], below, lead)
+        elif own := [f for f in _having(findings, *_LINK) if f.subject.pci == switch]:
+            narrow = _having(below, *_LINK)
+            findings = _absorb(findings, own[0], narrow if len(narrow) > 1 else [])
+    return findings
+
+
+def _fabric_manager(findings: Findings, node: Node) -> Findings:
+    none_up = not any(link.is_up for gpu in node.all_gpus for link in links_of(gpu))
+    effects = ("nvlink.fabric", *(_NVLINKS if none_up else ()))
+    return _each_cause(findings, ["nvlink.fabric-manager"], lambda _, f: f.rule in effects)
+
+
+def _nvswitch(findings: Findings, node: Node) -> Findings:
+    """Every GPU of a board lacks its links to the same NVSwitch."""
+    down = _having(findings, *_NVLINKS)
+    if len(down) < 2 or not uses_switches(node):
+        return findings
+    if absent := _having(findings, "nvlink.switch-count"):
+        return _absorb(findings, absent[0], down)
+    ends = Counter(link.far_pci for gpu in node.all_gpus for link in links_of(gpu) if link.is_up)
+    silent = [switch.address for switch in node.nvswitches if not ends[switch.address]]
+    lost = {
+        tuple(link.index for link in links_of(gpu) if not link.is_up)
+        for gpu in node.all_gpus
+        if any(link.is_up for link in links_of(gpu))
+    }
+    if len(silent) == 1:
+        subject = node.subject_at(silent[0], "NVSwitch")
+    elif len(down) == len(node.gpus) and len(lost) == 1:  # The switches are hidden from the host.
+        subject = Subject("NVSwitch", None, f"the one at the end of NVLinks {listed(lost.pop())}")
+    else:
+        return findings
+    lead = replace(
+        down[0],
+        subject=subject,
+        summary=f"{counted(len(down), 'GPU')} have lost their links to this switch",
+        evidence=(
+            Evidence("GPUs", listed((f.subject.device for f in down), 16)),
+            *down[0].evidence,
+        ),
+        action=Action.REBOOT,
+        advice="drain and reboot the node; have the switch serviced if its links stay down",
+    )
+    logged = [f for f in findings if f.subject.pci and f.subject.pci == subject.pci]
+    return _absorb(findings, down[0], [*down, *logged], lead)
+
+
+def _mesh(findings: Findings, node: Node) -> Findings:
+    """Where GPUs are wired to each other, a dead link shows at both of its ends."""
+    down = _having(findings, *_NVLINKS)
+    if not down or uses_switches(node):
+        return findings
+    reaches = {part.label: reach for part, reach in node.graph.reaches.items()}
+    lacking = {
+        f.subject.device: reaches[f.subject.device].down
+        for f in down
+        if f.subject.device in reaches
+    }
+    gone = _having(findings, *_GPU_GONE)
+    per_gpu = max((reach.up + reach.down for reach in reaches.values()), default=0)
+    if gone and sum(lacking.values()) <= per_gpu * len(gone):
+        return _absorb(findings, gone[0], down)
+    if len(down) == 2 and len(node.graph.nvlinks_down) == 1:
+        [(pair, count)] = node.graph.nvlinks_down.items()
+        if {f"GPU {index}" for index in pair} == set(lacking):
+            left = (node.graph.nvlinks or {}).get(pair, 0)
+            lead = replace(
+                down[0],
+                subject=edge_subject(node, *pair),
+                summary=f"{count} of {counted(count + left, 'NVLink')} down between them",
+                evidence=tuple(
+                    replace(e, what=f"{f.subject.device}: {e.what}")
+                    for f in down
+                    for e in f.evidence
+                ),
+                advice="reset both GPUs, or reboot; have them serviced if the link stays down",
+            )
+            return _absorb(findings, down[0], down, lead)
+    worst = max(down, key=lambda f: lacking.get(f.subject.device, 0))
+    if len(down) > 2 and lacking.get(worst.subject.device, 0) * 2 == sum(lacking.values()):
+        return _absorb(findings, worst, down)
+    return findings
+
+
+def _ports(findings: Findings, node: Node) -> Findings:
+    """A port that has gone leaves its GPU further from the network, and the count short."""
+
+    def explains(cause: Finding, effect: Finding) -> bool:
+        if cause.severity.rank < effect.severity.rank:
+            return False
+        if effect.rule == "baseline.drift":
+            return all(evidence.what in ("nic_path", "name") for evidence in effect.evidence)
+        return effect.rule in _FEELS_A_PORT or effect.rule.startswith("site.")
+
+    return _each_cause(findings, _PORT_GONE, lambda c, e: explains(c, e) and _is_local(c, e, node))
+
+
+def _is_local(cause: Finding, effect: Finding, node: Node) -> bool:
+    switch = node.pci.outermost_switch(effect.subject.pci or "")
+    if effect.rule in ("ib.count", "affinity.nic-balance") or not switch or not cause.subject.pci:
+        return not effect.rule.startswith("site.")
+    return switch == node.pci.outermost_switch(cause.subject.pci)
+
+
+def _absent_part(findings: Findings, node: Node) -> Findings:
+    """A baseline knows which part is missing, where a count knows only that one is."""
+    counts = {"GPU": ("gpu.count",), "NVSwitch": ("nvlink.switch-count",)}
+
+    def explains(cause: Finding, effect: Finding) -> bool:
+        kind = next((kind for kind in counts if kind in cause.subject.device), None)
+        rules = counts[kind] if kind else ("ib.rail-missing", "ib.count")
+        return cause.severity is Severity.FAIL and effect.rule in rules
+
+    return _each_cause(findings, ["baseline.missing"], explains)
+
+
+def _same_part(findings: Findings, node: Node) -> Findings:
+    """A part that fails has one finding. Warnings about other matters keep their own."""
+    parts: dict[object, Findings] = {}
+    for finding in findings:
+        parts.setdefault(_part_of(finding, node), []).append(finding)
+    for group in parts.values():
+        failing = [f for f in group if f.severity is Severity.FAIL]
+        if len(group) < 2 or not failing:
+            continue
+        lead = min(failing, key=_precedence)
+        cure = max(failing, key=lambda f: (f.rule not in _RESTATES, f.action.rank))
+        effects = [
+            f
+            for f in group
+            if f.severity is Severity.FAIL
+            or f.rule in ("xid.fault", "gpu.temperature", "pcie.uplink")
+        ]
+        with_cure = replace(lead, action=cure.action, advice=cure.advice)
+        findings = _absorb(findings, lead, [f for f in effects if f is not lead], with_cure)
+    return findings
+
+
+def _part_of(finding: Finding, node: Node) -> object:
+    subject = finding.subject
+    if finding.rule == "pcie.aer":  # A port counts the errors of the device below it.
+        below = [
+            g for g in node.all_gpus if node.pci.ancestors(value_or(g.pci, ""))[:1] == [subject.pci]
+        ]
+        if below:
+            return below[0].label
+    return id(finding) if subject.device in ("node", "host") else subject.device
+
+
+def _precedence(finding: Finding) -> tuple[bool, bool, int]:
+    telling = (
+        _TELLING_FIRST.index(finding.rule)
+        if finding.rule in _TELLING_FIRST
+        else len(_TELLING_FIRST)
+    )
+    return finding.rule in _RESTATES, finding.action is not Action.REPLACE_GPU, telling

@@ -1,0 +1,46 @@
+"""The tables of the config that only the agent reads. They can hold secrets, so no capture does."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from nodevet.rules.user_toml import convert_table, read_toml
+
+CONFIG_VERSION = 1
+
+
+class AgentConfig(Struct, frozen=True, kw_only=True):
+    db: str | None = None
+    interval_s: Annotated[float, Meta(ge=0.05, le=3600)] = 1
+    max_db_mib: Annotated[int, Meta(ge=1)] = 700
+
+
+class MetricsConfig(Struct, frozen=True, kw_only=True):
+    listen: str | None = None  # [ADDR:]PORT
+    textfile: str | None = None
+    dcgm_names: bool = False
+
+
+class NotifyConfig(Struct, frozen=True, kw_only=True):
+    webhook: str | None = None
+    webhook_format: Literal["json", "slack"] = "json"
+    command: tuple[str, ...] = ()
+
+
+class ServiceConfig(Struct, frozen=True, kw_only=True):
+    agent: AgentConfig = AgentConfig()
+    metrics: MetricsConfig = MetricsConfig()
+    notify: NotifyConfig = NotifyConfig()
+
+
+def service_config(document: Mapping[str, Any], path: str) -> ServiceConfig:
+    return ServiceConfig(
+        agent=convert_table(document.get("agent", {}), AgentConfig, path, "agent"),
+        metrics=convert_table(document.get("metrics", {}), MetricsConfig, path, "metrics"),
+        notify=convert_table(document.get("notify", {}), NotifyConfig, path, "notify"),
+    )
+
+
+def load_service_config(path: str) -> ServiceConfig:
+    return service_config(read_toml(path, CONFIG_VERSION), path)

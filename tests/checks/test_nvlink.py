@@ -1,0 +1,155 @@
+import pytest
+
+
+@pytest.mark.parametrize("base", ["hgx-h100", "hgx-a100", "hgx-b200", "vm-h100", "gb200"])
+def test_one_link_down_fails_that_gpu(rig, base):
+    result = rig(base).set("gpu 3 link 7", state="down").check()
+    assert result.problems == [("nvlink.down", "fail", "GPU 3")]
+    assert "link 7" in str(result.finding("nvlink.down")["evidence"])
+
+
+def test_a_link_closed_to_traffic_is_down(node):
+    assert node.set("gpu 3 link 0", state="blocked").check().verdict == "fail"
+
+
+def test_every_link_of_one_gpu_down(node):
+    result = node.set("gpu 3 link *", state="down").check()
+    assert result.finding("nvlink.down")["summary"] == "18 of 18 NVLinks are down"
+
+
+def test_all_gpus_short_of_their_design_fail(rig):
+    assert rig("hgx-b200").set("gpu * link 4", state="down").check().verdict == "fail"
+
+
+def test_sleeping_links_are_up(node):
+    assert node.set("gpu 3 link *", state="asleep").check().status("nvlink.down") == "pass"
+
+
+def test_links_that_mig_turns_off_pass(rig):
+    node = rig("hgx-a100").set("gpu 3", mig_enabled=True).set("gpu 3 link *", state="down")
+    assert node.check().verdict == "pass"
+
+
+def test_the_peers_of_a_mig_gpu_in_a_mesh_pass(rig):
+    node = rig("hgx-h100-4").set("gpu 3", mig_enabled=True).set("gpu 3 link *", state="down")
+    assert node.set("gpu [012] link 1[2-7]", state="down").check().verdict == "pass"
+
+
+def test_cards_without_bridges_pass(rig):
+    result = rig("pcie-h100", wiring="none").check()
+    assert (result.verdict, result.status("nvlink.down")) == ("pass", "not-applicable")
+
+
+def test_a_third_card_beside_a_bridged_pair_passes(rig):
+    assert rig("pcie-h100", gpus=3).check().verdict == "pass"
+
+
+def test_a_bridged_pair_with_fewer_links_than_the_other_fails(rig):
+    result = rig("pcie-h100").set("gpu [23] link [0-3]", state="down").check()
+    assert result.verdict == "fail"
+    assert all("GPU 0" not in device for _, _, device in result.problems)
+
+
+def test_a_guest_with_half_a_cube_mesh_passes(rig):
+    assert rig("cube-mesh-v100", gpus=4, nics=0, virtual=True).check().verdict == "pass"
+
+
+def test_an_unreadable_link_is_not_checked(node):
+    result = node.set("gpu 3 link 7", state={"missing": "failed"}).check()
+    assert (result.verdict, result.status("nvlink.down")) == ("pass", "not-checked")
+
+
+def test_the_config_can_say_how_many_links_to_expect(rig):
+    node = rig("pcie-h100", wiring="none")
+    assert node.check(*node.config("[expect]\nnvlinks_per_gpu = 12")).verdict == "fail"
+
+
+def test_a_slow_link_fails(node):
+    result = node.set("gpu 3 link 2", speed_mbps=13281).check()
+    assert result.problems == [("nvlink.slow", "fail", "GPU 3")]
+
+
+def test_nominal_speed_beside_raw_speed_passes(node):
+    assert node.set("gpu 3 link 2", speed_mbps=25000).check().status("nvlink.slow") == "pass"
+
+
+@pytest.mark.parametrize(
+    ("base", "counter"),
+    [
+        ("hgx-h100", "crc"),
+        ("hgx-a100", "replay"),
+        ("cube-mesh-p100", "data-crc"),
+        ("hgx-b200", "symbol"),
+    ],
+)
+def test_many_link_errors_warn_and_a_few_pass(rig, base, counter):
+    node = rig(base).set("gpu 3 link 1", errors={counter: 999})
+    assert node.check().status("nvlink.errors") == "pass"
+    node.set("gpu 3 link 1", errors={counter: 5_000_000_000})
+    result = node.check()
+    assert result.problems == [("nvlink.errors", "warn", "GPU 3")]
+    assert result.finding("nvlink.errors")["evidence"][0]["seen"] == "5,000,000,000"
+
+
+def test_one_retraining_warns(node):
+    assert node.set("gpu 3 link 1", errors={"recovery": 1}).check().verdict == "warn"
+
+
+@pytest.mark.parametrize(
+    "fabric",
+    [
+        {"state": "not started"},
+        {"state": "in progress"},
+        {"state": "completed", "error": "failed"},
+        {"state": "completed", "problems": ["degraded bandwidth"]},
+        {"state": "completed", "problems": ["unhealthy"]},
+    ],
+)
+def test_a_gpu_that_is_not_well_on_the_fabric_fails(rig, fabric):
+    result = rig("hgx-b200").set("gpu 3", fabric=fabric).check()
+    assert result.problems == [("nvlink.fabric", "fail", "GPU 3")]
+
+
+def test_fabric_health_is_read_from_a_driver_that_lacks_the_newest_struct(node):
+    node.table[-1, "no-fabric-v3"] = "1"
+    node.set("gpu 3", fabric={"state": "completed", "problems": ["route unhealthy"]})
+    assert node.check().problems == [("nvlink.fabric", "fail", "GPU 3")]
+
+
+def test_registration_just_after_boot_only_warns(node):
+    node.set("gpu *", fabric={"state": "in progress"}).set("host", uptime_s=60)
+    assert node.check().verdict == "warn"
+
+
+def test_a_mesh_needs_no_fabric(rig):
+    assert rig("hgx-h100-4").set("gpu *", fabric={"state": "not started"}).check().verdict == "pass"
+
+
+def test_no_fabric_manager_fails_an_a100_board(rig):
+    result = rig("hgx-a100").set("host", fabric_manager_running=False).check()
+    assert result.problems == [("nvlink.fabric-manager", "fail", "fabric manager")]
+
+
+def test_a_fabric_manager_that_stopped_after_the_gpus_joined_warns(node):
+    assert node.set("host", fabric_manager_running=False).check().verdict == "warn"
+
+
+def test_a_fabric_manager_hidden_by_a_container_is_not_checked(rig):
+    node = rig("hgx-a100")
+    node.set("host", fabric_manager_running=False, sees_all_processes=False, sees_all_gpus=False)
+    result = node.check()
+    assert (result.verdict, result.status("nvlink.fabric-manager")) == ("pass", "not-checked")
+
+
+def test_three_nvswitches_of_four_fail(node):
+    assert node.check().status("nvlink.switch-count") == "pass"
+    result = node.change("nvswitch 1", remove=True).check()
+    assert result.finding("nvlink.switch-count")["severity"] == "fail"
+
+
+def test_a_c2c_link_down_fails(rig):
+    node = rig("gb200")
+    assert node.check().status("nvlink.c2c-down") == "pass"
+    assert node.set("gpu 1 c2c 4", up=False).check().problems == [
+        ("nvlink.c2c-down", "fail", "GPU 1")
+    ]

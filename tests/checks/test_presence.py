@@ -1,0 +1,113 @@
+import pytest
+
+
+@pytest.mark.parametrize("error", ["GPU_IS_LOST", "UNKNOWN", "IRQ_ISSUE"])
+def test_a_lost_gpu_is_named_and_the_others_are_still_judged(node, error):
+    node.change("gpu 3", call="*", answer=error).set("gpu 6", remap_failed=True)
+    result = node.check()
+    assert set(result.problems) == {
+        ("gpu.lost", "fail", "GPU 3"),
+        ("gpu.remap-failed", "fail", "GPU 6"),
+    }
+    assert result.finding("gpu.lost")["pci"] == node.address(3)
+    assert result.json["inventory"]["gpus"] == 8
+
+
+def test_a_gpu_whose_sensors_all_give_unknown_error_is_lost(node):
+    failed = {"missing": "failed"}
+    node.set("gpu 3", temperature_c=failed, power_w=failed, utilization_percent=failed)
+    assert node.check().problems == [("gpu.lost", "fail", "GPU 3")]
+
+
+def test_a_gpu_lost_half_way_through_its_readings_is_lost(node):
+    node.change("gpu 3", call="nvmlDeviceGetFieldValues", answer="GPU_IS_LOST")
+    assert node.check().problems == [("gpu.lost", "fail", "GPU 3")]
+
+
+def test_a_gpu_short_of_power_sends_the_technician_to_its_cables(node):
+    node.change("gpu 3", call="nvmlDeviceGetHandleByIndex_v2", answer="INSUFFICIENT_POWER")
+    assert node.check().finding("gpu.lost")["action"] == "check-power"
+
+
+def test_a_gpu_that_we_may_not_read_makes_the_verdict_unknown(node):
+    result = node.change("gpu 3", call="*", answer="NO_PERMISSION").check()
+    assert (result.verdict, result.exit_code, result.problems) == ("unknown", 3, [])
+
+
+def test_a_gpu_on_the_bus_that_the_driver_does_not_list(node):
+    address = node.address(5)
+    result = node.change("gpu 5", unlist=True).check()
+    assert result.problems == [("gpu.not-in-driver", "fail", f"GPU {address}")]
+
+
+def test_a_container_with_some_of_the_gpus_is_no_fault(node):
+    for index in range(1, 8):
+        node.change(f"gpu {index}", unlist=True)
+    result = node.set("host", sees_all_gpus=False).check()
+    assert (result.verdict, result.status("gpu.not-in-driver")) == ("pass", "not-checked")
+
+
+def test_a_container_with_every_device_file_can_prove_a_gpu_absent(node):
+    node.change("gpu 5", unlist=True).set("host", sees_all_gpus=False).write()
+    (node.root / "dev/nvidia5").touch()
+    assert node.check().status("gpu.not-in-driver") == "finding"
+
+
+def test_a_gpu_set_aside_for_a_guest_is_no_fault(rig):
+    result = rig("pcie-t4").set("gpu 3 pci", driver="vfio-pci").change("gpu 3", unlist=True).check()
+    assert (result.verdict, result.status("gpu.not-in-driver")) == ("pass", "pass")
+
+
+@pytest.mark.parametrize("base", ["hgx-h100", "hgx-a100", "hgx-b200", "vm-h100"])
+def test_seven_gpus_of_a_board_of_eight_fail_with_no_config(rig, base):
+    result = rig(base).change("gpu 2", remove=True).check()
+    assert result.verdict == "fail"
+    assert result.finding("gpu.count")["summary"] == "only 7 of 8 GPUs are present"
+
+
+def test_three_cards_are_a_fault_only_if_four_are_expected(rig):
+    node = rig("pcie-t4").change("gpu 2", remove=True)
+    assert node.check().verdict == "pass"
+    assert node.check(*node.config("[expect]\ngpus = 4")).problems == [
+        ("gpu.count", "fail", "node")
+    ]
+
+
+def test_a_guest_with_one_gpu_of_a_board_passes(rig):
+    node = rig("vm-h100", gpus=1, nics=0, wiring="none")
+    assert node.check().verdict == "pass"
+
+
+@pytest.mark.parametrize(
+    ("state", "rule"),
+    [("mismatch", "driver.mismatch"), ("not-loaded", "driver.broken"), ("broken", "driver.broken")],
+)
+def test_a_driver_that_does_not_start_fails(node, state, rule):
+    result = node.set("driver", state=state).check()
+    assert (result.problems, result.exit_code) == ([(rule, "fail", "driver")], 1)
+    assert result.status("gpu.lost") == "not-checked"
+
+
+def test_a_missing_library_beside_a_loaded_module_is_unknown(node):
+    result = node.set("driver", state="no-library").check()
+    assert (result.verdict, result.problems) == ("unknown", [])
+
+
+def test_gpus_with_no_driver_at_all_fail(rig):
+    node = rig("pcie-t4").set("driver", state="no-library").set("host", modules=["nvme"])
+    node.set("gpu * pci", driver="nouveau")
+    assert node.check().problems == [("driver.broken", "fail", "driver")]
+
+
+def test_a_driver_that_denies_us_is_unknown(node):
+    assert node.change(call="nvmlInitWithFlags", answer="NO_PERMISSION").check().exit_code == 3
+
+
+@pytest.mark.parametrize("state", ["no-library", "not-loaded", "ready"])
+def test_no_gpu_warns_and_points_to_the_demo(rig, state):
+    node = rig("desktop", gpus=0).set("driver", state=state)
+    result = node.check()
+    assert (result.problems, result.exit_code) == ([("gpu.none", "warn", "node")], 0)
+    assert "nodevet check --demo" in result.finding("gpu.none")["advice"]
+    assert node.check(*node.config("[expect]\ngpus = 0")).verdict == "pass"
+    assert node.check(*node.config("[expect]\ngpus = 2")).verdict == "fail"
