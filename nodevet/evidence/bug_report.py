@@ -18,6 +18,8 @@ _LOG_SECTION = re.compile(
     r"(?:\S*/)?dmesg\b|(?:\S*/)?journalctl (?!.*_COMM=(?:X|gdm))"
     r"|(?:\*\*\* )?/var/log/(?:kern|messages|syslog|\S*fabricmanager)"
 )
+# These are large, or tell of another day.
+_NO_EVIDENCE = re.compile(r"base64 |debugdump|acpidump|Xorg\.\d+\.log|nvidia-(?:un)?install")
 _SCANNED = re.compile(r"(?:journalctl -b -?\d+|/var/log/\S+):")
 
 
@@ -63,13 +65,13 @@ class BugReport:
         elif self._scanning and _SCANNED.fullmatch(line):
             return line
         elif self._section == _START and (uname := _UNAME.match(line)):
-            self._host = hostname(uname[1])
+            self._host = hostname(uname[1]) or None
         return None
 
     def _part(
         self, block: Block, lines: list[str], start: int, end: int
     ) -> Iterator[tuple[Block, bool]]:
-        if start < end:
+        if start < end and not _NO_EVIDENCE.search(self._section):
             section = self._section
             part = block._replace(
                 text="\n".join(lines[start:end]) + "\n",
@@ -77,11 +79,16 @@ class BugReport:
                 unfinished=block.unfinished and end == len(lines),
                 host=self._host if section else None,
                 section=section,
+                close=block.close or section == "dmesg:",  # Its last line tells the uptime.
             )
             yield (
                 part,
                 not section or section.startswith(_SCAN) or bool(_LOG_SECTION.match(section)),
             )
+
+    @property
+    def is_cut_in_dmesg(self) -> bool:
+        return self._section.startswith("dmesg")
 
     def _close(self, whole: bool) -> None:
         if self._first is not None:

@@ -1,5 +1,6 @@
 """Sets aside the text that may be a program's output, and hands it to the formats."""
 
+import re
 from collections.abc import Iterator
 
 from msgspec.structs import replace
@@ -26,16 +27,14 @@ class CommandOutput:
     def keep(self, block: Block) -> None:
         host = block.host
         previous = self._previous.pop(host, None)
-        if _is_all_log(block):
-            return
-        if _has_mark(block.text) and _has_mark((block := _without_log(block)).text):
+        if _has_mark(_unlike_a_log(block)) and _has_mark((block := _without_log(block)).text):
             self._reach[host] = _REACH
             blocks = [block] if previous is None else [_without_log(previous), block]
         elif self._reach.get(host, 0) > 0 and not block.section:
             self._reach[host] -= len(block.text)
             blocks = [_without_log(block)]
         elif self._continues_section(block):
-            blocks = [block]
+            blocks = [_without_log(block)]
         else:
             self._previous[host] = block
             return
@@ -51,7 +50,10 @@ class CommandOutput:
 
     def pieces(self) -> Iterator[Piece]:
         for host, blocks in self._kept.items():
-            text = Text(self._name, [Line(*line) for block in blocks for line in block.lines()])
+            lines = [Line(*line) for block in blocks for line in block.lines()]
+            if lines and not blocks[-1].unfinished:
+                lines.append(Line(lines[-1].number + 1, ""))
+            text = Text(self._name, lines)
             for each in FORMATS:
                 if any(mark in block.text for block in blocks for mark in each.marks):
                     for piece in each.read(text):
@@ -60,21 +62,22 @@ class CommandOutput:
 
 
 def _has_mark(text: str) -> bool:
-    return any(mark in text for mark in MARKS)
+    return bool(text) and any(mark in text for mark in MARKS)
 
 
-def _is_all_log(block: Block) -> bool:
-    """Spares a large log the search for every mark: its lines all begin alike."""
+def _unlike_a_log(block: Block) -> str:
+    """Spares a large log the search for every mark: most of its lines begin as its first does."""
     text = block.text
-    return (
-        not block.close
-        and is_log_line(text[: text.find("\n")])
-        and text.count("\n" + text[0]) == len(block.numbers) - 1
-    )
+    if block.close or not is_log_line(text[: text.find("\n")]):
+        return text
+    start = r"\d+[,-]\d" if text[0].isdigit() else re.escape(text[: 1 if text[0] in "[<{" else 4])
+    return "\n".join(re.findall(rf"\n(?!{start})(.+)", text))
 
 
 def _without_log(block: Block) -> Block:
     """What some service once logged of nvidia-smi's output is not the node's state."""
     lines = [(number, line) for number, line in block.lines() if not is_log_line(line)]
     text = "".join(f"{line}\n" for _, line in lines)
-    return block._replace(text=text, numbers=[number for number, _ in lines])
+    numbers = [number for number, _ in lines]
+    unfinished = block.unfinished and numbers[-1:] == list(block.numbers[-1:])
+    return block._replace(text=text, numbers=numbers, unfinished=unfinished)

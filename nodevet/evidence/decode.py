@@ -2,6 +2,7 @@
 
 import codecs
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ from nodevet.evidence.limits import MAX_LINE, MIB, OverLimit, in_mib
 from nodevet.evidence.unpack import Unpacked
 from nodevet.model.errors import InputError
 
-BLOCK_BYTES = 1 << 17
+BLOCK_BYTES = 96 << 10  # Small enough for the processor's cache, and for malloc not to map it.
 CLOSE_READING = 1 * MIB  # Up to here every line is looked at; after it, those with a keyword.
 
 _BOMS = (
@@ -40,9 +41,9 @@ _TYPOGRAPHY = {
 _TYPOGRAPHIC = re.compile(f"[{''.join(map(chr, _TYPOGRAPHY))}]")
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]{0,500}(?:\x07|\x1b\\)|[()].|.)?")
 _SHOWN_COLOURS = re.compile(r"(?:\^\[|#033)\[[0-9;]*[mK]")
-_RETURNS = re.compile(r"\r+\n?")
 _QUOTES = re.compile(r"^ {0,3}(?:> ?)+", re.M)
 _FENCES = re.compile(r"^ {0,8}(?:```+|~~~+)(?:[\w-]* *$)?|```+ *$", re.M)
+_MARKUP = ((("^[", "#033"), _SHOWN_COLOURS), ((">",), _QUOTES), (("```", "~~~"), _FENCES))
 
 
 class Block(NamedTuple):
@@ -53,6 +54,7 @@ class Block(NamedTuple):
     close: bool  # Whether it is to be read line by line.
     unfinished: bool = False  # The input ends here, and had no newline at its end.
     host: str | None = None
+    by_prompt: bool = False  # The host is only where the command was typed.
     section: str = ""  # The heading that it stands under in a bug report.
 
     def lines(self) -> Iterator[tuple[int, str]]:
@@ -70,9 +72,15 @@ def read_blocks(stream: Unpacked) -> Iterator[Block]:
         seen += len(text)
         if unfinished := not text.endswith("\n"):
             text += "\n"
-        count = text.count("\n")
+        count = count_lines(text)
         yield Block(_tidy(text, close), range(number, number + count), close, unfinished)
         number += count
+
+
+def count_lines(text: str | bytes) -> int:
+    """Three times as fast as count(), which does not use memchr."""
+    rest = text.replace("\n", "") if isinstance(text, str) else text.replace(b"\n", b"")
+    return len(text) - len(rest)
 
 
 def _whole_lines(stream: Unpacked) -> Iterator[str]:
@@ -82,9 +90,9 @@ def _whole_lines(stream: Unpacked) -> Iterator[str]:
         text = rest + (chunk.replace("\0", "") if "\0" in chunk else chunk)
         held = ""
         if "\r" in text:
-            held = "\r" if text.endswith("\r") else ""  # Its line feed may be in the next chunk.
-            text = _unix_newlines(text.rstrip("\r"))
-        if len(text) > MAX_LINE and not 0 <= text.find("\n") <= MAX_LINE:
+            ended = text.rstrip("\r")  # Its line feed may be in the next chunk.
+            text, held = _unix_newlines(ended), text[len(ended) :]
+        if len(held) > MAX_LINE or (len(text) > MAX_LINE and text.find("\n", 0, MAX_LINE + 1) < 0):
             raise OverLimit(f"it has a line longer than {in_mib(MAX_LINE)}")
         end = text.rfind("\n") + 1
         rest = text[end:] + held
@@ -97,7 +105,8 @@ def _whole_lines(stream: Unpacked) -> Iterator[str]:
 def _unix_newlines(text: str) -> str:
     if "\x1b" in text:  # Shells write a return after an escape code, with no new line.
         text = text.replace("\x1b[?2004l\r", "")
-    return _RETURNS.sub("\n", text)
+    # A terminal behind ssh ends each line with two returns.
+    return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _decoded(stream: Unpacked) -> Iterator[str]:
@@ -140,8 +149,11 @@ def _encoding(head: bytes) -> str:
 def _tidy(text: str, close: bool) -> str:
     if not text.isascii():
         text = _TYPOGRAPHIC.sub(lambda found: _TYPOGRAPHY[ord(found[0])], text)
+        text = unicodedata.normalize("NFC", text) if close else text
     if "\x1b" in text:
         text = _ESCAPES.sub("", text)
     if close or text.startswith(">"):
-        text = _FENCES.sub("", _QUOTES.sub("", _SHOWN_COLOURS.sub("", text)))
+        for signs, markup in _MARKUP:
+            if any(sign in text for sign in signs):
+                text = markup.sub("", text)
     return text

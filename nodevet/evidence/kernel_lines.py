@@ -5,11 +5,14 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple
 
+from msgspec import Struct
+from msgspec.structs import replace
+
 from nodevet.model.events import Grade, Kind
 from nodevet.model.pci import pci_address
 
 
-class Sighting(NamedTuple):
+class Sighting(Struct, frozen=True, cache_hash=True):
     """What makes one line like another."""
 
     kind: Kind
@@ -28,11 +31,14 @@ class Identity(NamedTuple):
     serial: str | None = None
 
 
+# Every call on a lost GPU logs this, long after the line that names the GPU has scrolled away.
+GPU_IS_LOST = Sighting(Kind.FELL_OFF_BUS, grade=Grade.DETAIL)
+
 _BDF = r"[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}(?:\.[0-7])?"
 _ANY_ADDRESS = re.compile(rf"\b{_BDF}")
 _address = lru_cache(maxsize=1024)(pci_address)
 
-_XID = re.compile(r"NVRM: +Xid +\((?:PCI:)?([^ )]{0,24})[^)]{0,40}\): +([0-9]{1,6})\b")
+_XID = re.compile(r"NVRM: +Xid(?: +\((?:PCI:)?([^ )]{0,24})[^)]{0,40}\))?: +([0-9]{1,6})\b")
 # A process chooses its own name, so these insist on more text than a name's 15 characters hold.
 _LINK_GRADE = re.compile(r" (Fatal|Nonfatal) +XC ?\d i ?\d Link ")
 _BARE_GRADE = re.compile(r"(?:, |: )[A-Z][A-Z0-9_ ]{2,30} (Fatal|Nonfatal)\b")
@@ -60,6 +66,7 @@ _EDAC = re.compile(
 _MCE_STATUS = re.compile(r"Machine Check.{0,40}? Bank \d+: ([0-9a-f]{16})")
 _MCE_UNCORRECTED_BIT = 1 << 61
 _NVME = re.compile(r"\bnvme (nvme\d+): (.*)")
+_NVME_RESET = re.compile(r"timeout, (?:reset|disable) controller|^controller is down")
 _MLX5_SEVERITY = re.compile(r"Health issue observed, .{0,80}?severity\((\d)\)")
 _SYSLOG_CRITICAL = 2
 
@@ -74,17 +81,19 @@ def _last_address(line: str, before: int) -> str | None:
     return _address(found[-1]) if found else None
 
 
+@lru_cache(maxsize=1024)  # A storm repeats a few of these many thousand times.
+def _plain_xid(address: str | None, code: str) -> Sighting:
+    return Sighting(Kind.XID, int(code), _address(address or ""))
+
+
 def _xid(line: str, match: re.Match[str]) -> Sighting:
-    code = int(match[2])
-    grade, demand = Grade.UNSTATED, None
-    if code == 154 and (change := _DEMAND.search(line, match.end())):
+    xid = _plain_xid(*match.groups())
+    if xid.code == 154 and (change := _DEMAND.search(line, match.end())):
         demand = int(change[1], 16)
-        grade = Grade.UNSTATED if demand else Grade.RECOVERED
-    elif "atal" in line and (word := _grade_word(line[match.end() :])):
-        grade = Grade.FATAL if word == "Fatal" else Grade.NONFATAL
-    elif "caused by previous Xid" in line:
-        grade = Grade.FOLLOW_ON
-    return Sighting(Kind.XID, code, _address(match[1]), None, grade, demand)
+        return replace(xid, demand=demand, grade=Grade.UNSTATED if demand else Grade.RECOVERED)
+    if "atal" in line and (word := _grade_word(line[match.end() :])):
+        return replace(xid, grade=Grade.FATAL if word == "Fatal" else Grade.NONFATAL)
+    return replace(xid, grade=Grade.FOLLOW_ON) if "caused by previous Xid" in line else xid
 
 
 def _grade_word(text: str) -> str | None:
@@ -93,10 +102,10 @@ def _grade_word(text: str) -> str | None:
 
 
 def _nvidia(line: str) -> Sighting | Identity | None:
-    if match := _XID.search(line):
-        return _xid(line, match)
     if "fallen off the bus" in line:
         return Sighting(Kind.FELL_OFF_BUS, pci=_first_address(line, "NVRM"))
+    if "[NV_ERR_GPU_IS_LOST]" in line:
+        return GPU_IS_LOST
     if "RmInitAdapter failed" in line:
         return Sighting(Kind.INIT_FAILED, pci=_first_address(line, "NVRM"))
     if "rm_init_adapter" in line and "failed" in line:
@@ -133,12 +142,15 @@ def _fabric_manager(line: str) -> Sighting | None:
 
 _MLX5_PHRASES = (
     ("health recovery succeeded", Kind.NIC_RECOVERED),
+    ("health revovery succeded", Kind.NIC_RECOVERED),  # As some kernels spell it.
     ("health compromised", Kind.NIC_FAILED),
     ("unrecoverable hardware error", Kind.NIC_FAILED),
     ("Will cause a leak of a command resource", Kind.NIC_FAILED),
     ("health recovery flow aborted", Kind.NIC_FAILED),
     ("health recovery failed", Kind.NIC_FAILED),
     ("Fatal error", Kind.NIC_FAILED),
+    ("PCI slot is unavailable", Kind.NIC_FAILED),
+    ("_one failed with error code -110", Kind.NIC_FAILED),  # The firmware never came up.
     ("Cable error", Kind.NIC_CABLE),
     ("insufficient power on the PCIe slot", Kind.NIC_POWER),
     ("TX timeout", Kind.NIC_TX_TIMEOUT),
@@ -164,6 +176,8 @@ def _aer(line: str) -> Sighting | None:
     if match := _UNSUPPORTED_REQUEST.search(line):
         where = _last_address(line, match.start())
         return Sighting(Kind.AER, None, where, "unsupported request", Grade.DETAIL)
+    if (at := line.find("DPC: ERR_FATAL")) >= 0:
+        return Sighting(Kind.AER, None, _last_address(line, at), "fatal notice", Grade.DETAIL)
     if (match := _AER_NOTICE.search(line)) and not match[1]:
         # The device may be too far gone for the kernel to print the usual report after this.
         where = _last_address(line, match.start())
@@ -175,11 +189,13 @@ def _machine_check(line: str) -> Sighting | None:
     if match := _MCE_STATUS.search(line):
         uncorrected = int(match[1], 16) & _MCE_UNCORRECTED_BIT
         return Sighting(Kind.MCE, grade=Grade.FATAL if uncorrected else Grade.CORRECTED)
-    if "event severity: fatal" in line or "Uncorrected" in line:
+    if "event severity: fatal" in line or "Uncorrected" in line or "System Fatal error" in line:
         return Sighting(Kind.MCE, grade=Grade.FATAL)
-    if "event severity: recoverable" in line:
+    if "event severity: recoverable" in line or ": Deferred error" in line:
         return Sighting(Kind.MCE, grade=Grade.NONFATAL)
     if "event severity: corrected" in line or "Machine check events logged" in line:
+        return Sighting(Kind.MCE, grade=Grade.CORRECTED)
+    if ": Corrected error, no action" in line:  # AMD's decoder.
         return Sighting(Kind.MCE, grade=Grade.CORRECTED)
     return None
 
@@ -197,7 +213,7 @@ def _nvme(line: str) -> Sighting | None:
     text = match[2]
     if text.startswith(("Removing after probe failure", "Disabling device after reset failure")):
         return Sighting(Kind.NVME, device=match[1], grade=Grade.FATAL)
-    if "timeout, reset controller" in text or text.startswith("controller is down"):
+    if _NVME_RESET.search(text):
         return Sighting(Kind.NVME, device=match[1], grade=Grade.NONFATAL)
     return None
 
@@ -209,6 +225,7 @@ _READERS: dict[str, Callable[[str], Sighting | Identity | None]] = {
     "mlx5": _mlx5,
     "PCIe Bus Error": _aer,
     "AER": _aer,
+    "DPC: ERR_FATAL": _aer,
     "[20] Unsup": _aer,
     "Hardware Error": _machine_check,
     "EDAC": _edac,
@@ -218,6 +235,8 @@ KEYWORDS = tuple(_READERS)  # A line that holds none of these is of no interest.
 
 
 def recognise(line: str) -> Sighting | Identity | None:
+    if "Xid" in line and (match := _XID.search(line)):
+        return _xid(line, match)
     for keyword, reader in _READERS.items():
         if keyword in line and (found := reader(line)):
             return found

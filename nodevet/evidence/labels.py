@@ -28,7 +28,11 @@ _HEADING = re.compile(
     rf"|\[\d+\] [\d:]{{8}} \[(?:SUCCESS|FAILURE)\] (?:\w+@)?({_NAME}))",
     re.M,
 )
-_PROMPT = re.compile(r"(?:\(\S+\) )?\[?[\w.-]+@[\w.-]+[: ][^$#]{0,200}[$#](?: |$)|\$ ")
+_PROMPT = re.compile(
+    r"^(?:\(\S{1,60}\) )?(?:\[?[\w.-]{1,60}@([\w.-]{1,100})[: ][^$#\n]{0,200}[$#]|\$)(?: |$)"
+    rf"(?:ssh (?:-[tTq]+ )*(?:[\w.-]+@)?({_NAME}) +[^\s-])?",
+    re.M,
+)
 _DIGITS = re.compile(r"\d+")
 _RANGES = re.compile(r"\[([0-9,-]+)\]")
 _BETWEEN_NAMES = re.compile(r",(?![0-9,-]*\])")
@@ -43,27 +47,34 @@ class Labels:
         self._shapes: set[str] = set()  # gpu017 vouches for gpu018, which may have only an error.
         self._heading: str | None = None
         self._before = ("", "")
+        self._prompted: set[str] = set()  # One prompt names no host: it may be a login node's.
+        self._prompt: str | None = None
 
     def split(self, block: Block) -> Iterator[Block]:
         text = block.text
         if block.close or _PREFIX.match(text):
             self._learn(text)
         headed = block.close and ("-" * 15 + "\n" in text or _HEADING.search(text))
-        if not (self._hosts or self._heading or headed):
+        if block.close and ("@" in text or "ssh " in text):
+            self._prompted.update(far or near for near, far in _PROMPT.findall(text) if far or near)
+        if not (self._hosts or self._heading or headed or len(self._prompted) > 1):
             yield block
             return
-        by_host: dict[str | None, tuple[list[int], list[str]]] = {}
+        by_host: dict[tuple[str | None, bool], tuple[list[int], list[str]]] = {}
         for number, line in block.lines():
             if (prefix := _PREFIX.match(line)) and prefix[1] in self._hosts:
-                host: str | None = prefix[1]
+                key: tuple[str | None, bool] = prefix[1], False
                 line = line[prefix.end() :]
             else:
-                host = self._follow_headings(line.strip())
-            numbers, lines = by_host.setdefault(host, ([], []))
+                self._follow_headings(line.strip())
+                key = self._heading or self._prompt, not self._heading
+            numbers, lines = by_host.setdefault(key, ([], []))
             numbers.append(number)
             lines.append(line)
-        for host, (numbers, lines) in by_host.items():
-            yield block._replace(text="\n".join(lines) + "\n", numbers=numbers, host=host)
+        for (host, by_prompt), (numbers, lines) in by_host.items():
+            text = "\n".join(lines) + "\n"
+            unfinished = block.unfinished and numbers[-1] == block.numbers[-1]
+            yield Block(text, numbers, block.close, unfinished, host, by_prompt)
 
     def _learn(self, text: str) -> None:
         labelled = [pair for pair in _ANY_PREFIX.findall(text) if pair[0] not in self._hosts]
@@ -71,14 +82,17 @@ class Labels:
         names = {name for name in counts if not is_log_name(name)}
         # A lone "gpu0:" is a device, but with a whole log line after it, it is a host.
         doubted = {name for name in names if _NO_HOST.fullmatch(name)}
+        logging = {
+            n for n, rest in labelled if n not in doubted and n in names and is_log_line(rest)
+        }
         for name, rest in labelled:
             if name not in names or name in self._hosts:
                 continue
             numbered = bool(_DIGITS.search(name))
             if name in doubted:
-                is_host = name[:3] == "gpu" and (counts[name] > 2 or is_log_line(rest))
+                is_host = numbered and name[:3] == "gpu" and (counts[name] > 2 or is_log_line(rest))
             else:
-                is_host = numbered or (counts[name] > 2 and name.islower())
+                is_host = numbered or (name.islower() and (counts[name] > 2 or len(logging) > 1))
             if is_host and self._is_output(rest):
                 self._hosts.add(name)
                 self._shapes.add(_DIGITS.sub("#", name))
@@ -89,7 +103,7 @@ class Labels:
     def _is_output(self, text: str) -> bool:
         return is_log_line(text) or any(mark in text for mark in self._marks)
 
-    def _follow_headings(self, line: str) -> str | None:
+    def _follow_headings(self, line: str) -> None:
         rule, name = self._before
         self._before = name, line
         if rule == line and _RULE.fullmatch(line) and (banner := _BANNER.fullmatch(name)):
@@ -97,9 +111,9 @@ class Labels:
                 self._heading = banner[1]
         elif heading := _HEADING.match(line):
             self._heading = heading[1] or heading[2]
-        elif self._heading and _PROMPT.match(line):
+        elif prompt := _PROMPT.match(line):
             self._heading = None
-        return self._heading
+            self._prompt = (prompt[2] or prompt[1]) if len(self._prompted) > 1 else None
 
 
 def too_many_hosts() -> OverLimit:

@@ -2,12 +2,15 @@
 
 from dataclasses import dataclass
 
-from nodevet.evidence.kernel_lines import Identity, Sighting, errors_in, recognise
+from msgspec.structs import asdict, replace
+
+from nodevet.evidence.kernel_lines import GPU_IS_LOST, Identity, Sighting, errors_in, recognise
 from nodevet.model.events import Event, Grade, Kind, Moment
 
 BURST_GAP_S = 60
 MAX_BURSTS = 16  # For each kind of line and device. Older ones merge, and keep their count.
 MAX_TEXT = 400
+_XID_FELL_OFF_BUS = 79
 _RESETS = (Kind.DRIVER_LOAD, Kind.NIC_RECOVERED)
 
 
@@ -49,10 +52,12 @@ class LogTally:
             return
         if not from_kernel:
             found = Sighting(Kind.INJECTED)
+        elif found.code is not None and found.demand is None:
+            pass  # An ordinary Xid or SXid, of which a storm has very many.
         elif found.kind is Kind.EDAC:
             repeats *= errors_in(text)
         elif found.kind is Kind.FELL_OFF_BUS and found.pci is None and "responding" in text:
-            found = found._replace(pci=self._last_named)
+            found = replace(found, pci=self._last_named)
         elif may_clear(found):
             self._epoch += 1
         self._count(found, text, at, repeats)
@@ -68,8 +73,10 @@ class LogTally:
             self._identities[pci] = known._replace(serial=identity.serial)
 
     def _count(self, sighting: Sighting, text: str, at: Moment, repeats: int) -> None:
-        bursts = self._bursts.setdefault(sighting, [])
-        if bursts:
+        bursts = self._bursts.get(sighting)
+        if bursts is None:
+            bursts = self._bursts[sighting] = []
+        else:
             burst = bursts[-1]
             gap = at.seconds_after(burst.last) or 0
             if (
@@ -88,9 +95,17 @@ class LogTally:
             bursts[0].count += second.count
 
     def events(self) -> tuple[Event, ...]:
+        named_losses = [
+            burst.last
+            for sighting, bursts in self._bursts.items()
+            if sighting.code == _XID_FELL_OFF_BUS
+            or (sighting.kind is Kind.FELL_OFF_BUS and sighting != GPU_IS_LOST)
+            for burst in bursts
+        ]
+        explained = {at.boot for at in named_losses}
         events = (
             Event(
-                **sighting._asdict(),
+                **asdict(sighting),
                 text=burst.text,
                 count=burst.count,
                 first=burst.first,
@@ -100,5 +115,6 @@ class LogTally:
             )
             for sighting, bursts in self._bursts.items()
             for burst in bursts
+            if not (sighting == GPU_IS_LOST and burst.last.boot in explained)
         )
         return tuple(sorted(events, key=lambda event: event.first.order))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import cache, reduce
 from operator import or_
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from msgspec import Struct
 from msgspec.structs import fields, replace
@@ -12,6 +12,7 @@ from nodevet.model.gpu import DriverState, FabricState, Gpu, LinkState
 from nodevet.model.rdma import LINK_UP, PortState
 from nodevet.model.reading import UNTOLD, Missing, Sourced, Why
 from nodevet.model.snapshot import Input, Stall
+from nodevet.model.wiring import StatedWiring
 
 S = TypeVar("S", bound=Struct)
 
@@ -63,6 +64,8 @@ def _defaults(kind: type[Struct]) -> dict[str, object]:
 def _merge_structs(one: S, other: S) -> S:
     if one == other:
         return one
+    if isinstance(one, StatedWiring) and isinstance(other, StatedWiring):
+        return cast(S, _merge_wiring(one, other))
     changes: dict[str, Any] = {}
     for name, default in _defaults(type(one)).items():
         if isinstance(one, Sourced) and name in Sourced.__struct_fields__:
@@ -80,6 +83,22 @@ def _merge_structs(one: S, other: S) -> S:
     return replace(one, **changes)
 
 
+def _merge_wiring(one: StatedWiring, other: StatedWiring) -> StatedWiring:
+    """One path for each pair. Only a matrix that shows NVLink can say how two GPUs are joined."""
+    first, second = (other, one) if other.shows_nvlink and not one.shows_nvlink else (one, other)
+    stated = {frozenset(path[:2]) for path in first.paths}
+    added = tuple(
+        path
+        for path in second.paths
+        if frozenset(path[:2]) not in stated
+        and (
+            first.shows_nvlink == second.shows_nvlink
+            or not all(label.startswith("GPU ") for label in path[:2])
+        )
+    )
+    return replace(first, paths=first.paths + added)
+
+
 def _merge_values(name: str, mine: Any, theirs: Any) -> Any:
     if isinstance(mine, Missing):
         return min(mine, theirs, key=_vagueness) if isinstance(theirs, Missing) else theirs
@@ -90,7 +109,7 @@ def _merge_values(name: str, mine: Any, theirs: Any) -> Any:
     if isinstance(mine, frozenset):
         return mine | theirs
     if isinstance(mine, dict):
-        return _merge_counts(mine, theirs)
+        return mine if name == "settings" else _merge_counts(mine, theirs)
     if isinstance(mine, tuple):
         return _merge_tuples(name, mine, theirs)
     if name in _WORSE:
@@ -114,6 +133,8 @@ def _merge_tuples(name: str, mine: tuple[Any, ...], theirs: tuple[Any, ...]) -> 
         return _merge_parts([mine, theirs])
     if name == "errors":
         return tuple(_merge_counts(dict(mine), dict(theirs)).items())
+    if mine and isinstance(mine[0], int):  # A set of CPUs is one reading.
+        return mine
     return mine + tuple(each for each in theirs if each not in mine)
 
 
@@ -148,7 +169,7 @@ def _is_same(one: dict[str, object], other: dict[str, object]) -> bool | None:
 
 def _merge_parts(lists: list[tuple[S, ...]]) -> tuple[S, ...]:
     best_named, *others = sorted(
-        lists, key=lambda parts: -max(map(len, map(_identity, parts)), default=0)
+        lists, key=lambda parts: (-max(map(len, map(_identity, parts)), default=0), -len(parts))
     )
     merged = list(best_named)
     for parts in others:

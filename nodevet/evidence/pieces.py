@@ -15,6 +15,7 @@ class Text(NamedTuple):
     """One host's lines, decoded, with colour codes, quote marks and host prefixes taken off.
 
     Indentation and tabs are kept. Prompts, prose and other programs' output may stand anywhere.
+    The last line is empty unless the input ended without a newline, and so may have been cut.
     """
 
     name: str

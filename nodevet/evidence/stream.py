@@ -26,7 +26,8 @@ def read_stream(stream: BinaryIO, name: str, since: float | None) -> list[Piece]
         for whole in read_blocks(content):
             for block, may_be_log in report.split(whole):
                 for part in [block] if block.section else labels.split(block):
-                    labelled[part.host] = None
+                    if not part.by_prompt:
+                        labelled[part.host] = None
                     if may_be_log:
                         logs.read(part)
                     output.keep(part)
@@ -36,7 +37,7 @@ def read_stream(stream: BinaryIO, name: str, since: float | None) -> list[Piece]
     except OverLimit as error:
         refusal = f"refused: {error}"
     try:
-        pieces = [*logs.pieces(), *output.pieces()]
+        pieces = [*logs.pieces(report.is_cut_in_dmesg), *output.pieces()]
         pieces[:0] = report.pieces(name, {piece.snapshot.hostname for piece in pieces})
         silent = labelled.keys() - {None, *(piece.snapshot.hostname for piece in pieces)}
         pieces += [_unread(name, "", host) for host in labelled if host in silent]

@@ -16,7 +16,7 @@ _VERBOSE_HEAD = re.compile(r"(\S{2,4} \d{4}-\d\d-\d\d [\d:.]+ \S+) \[s=")
 
 def from_json(line: str) -> Entry | None:
     try:
-        fields = msgspec.json.decode(line.strip("\x1e ,"), type=dict[str, Any])
+        fields = msgspec.json.decode(line.strip("\x1e \t,"), type=dict[str, Any])
     except (msgspec.DecodeError, RecursionError):
         return None
     return _entry(fields)
@@ -31,7 +31,7 @@ class Records:
 
     def take(self, number: int, line: str) -> bool:
         """False for a line that is no field, and so ends the record."""
-        if not (match := _FIELD.match(line)):
+        if not (match := _FIELD.match(line.rstrip())):
             return False
         name, value = match[1] or match[3], match[4]
         if value is None:

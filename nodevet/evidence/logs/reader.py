@@ -1,7 +1,7 @@
 """Finds the log lines in a stream of blocks, and keeps each host's apart."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -11,22 +11,21 @@ from nodevet.evidence.kernel_lines import KEYWORDS, recognise
 from nodevet.evidence.labels import too_many_hosts
 from nodevet.evidence.limits import MAX_EVENTS, MAX_HOSTS, MAX_RUNS, OverLimit
 from nodevet.evidence.logs import journal
+from nodevet.evidence.logs.mangled import XID, each_xid, unfolded
 from nodevet.evidence.logs.runs import BOOT_MARK, FIRST_LINE, Run, Track
 from nodevet.evidence.logs.sieve import Sieve
 from nodevet.evidence.logs.stamps import Calendar
 from nodevet.evidence.logs.timeline import saved_log
-from nodevet.evidence.logs.wrappers import Entry, Writer, hostname, unwrap
+from nodevet.evidence.logs.wrappers import Entry, Writer, hostname, is_worded_as_a_log, unwrap
 from nodevet.evidence.pieces import Piece
-from nodevet.model.events import Kind
+from nodevet.model.events import Event, Kind
 from nodevet.model.snapshot import Input, Snapshot
 
-_SIEVE = Sieve((*KEYWORDS, FIRST_LINE, "-- Boot ", "-- Reboot --"))
+_SIEVE = Sieve((*KEYWORDS, FIRST_LINE, "Boot ", "Reboot --", "last message r", '"MESSAGE":['))
 _BOOT_LINE = re.compile(r"\s*-- (?:Boot [0-9a-f]{32}|Reboot) --")
 _LAST_REPEATED = re.compile(r"(?:(\S+) )?(last message repeated \d+ times?)\s*$")
 _JOURNAL_BOOT = re.compile(r"journalctl -b -(\d{1,3}):")
-_WHOLE_XID = re.compile(r"Xid +\([^)]*\): +[0-9]")
-# 7 may be what is left of 79, and 14 of 149.
-_CUT_CODE = re.compile(r"(?:NVRM: Xid \(.*\): (?:1?[0-9])|SXid \(.*\): [0-9]{1,4})$")
+_KERNEL = Writer.KERNEL
 _SLACK_S = 5
 
 
@@ -40,6 +39,18 @@ class _Host:
     garbled: int | None = None  # The first line with an Xid that could not be read.
 
 
+@dataclass(slots=True)
+class _Latest:
+    """The last line that was taken, and where it went."""
+
+    host: _Host
+    track: Track
+    section: str
+    place: str  # The file that grep names, or else the section.
+    entry: Entry
+    number: int
+
+
 class LogReader:
     def __init__(self, name: str, since: float | None) -> None:
         self._name = name
@@ -47,21 +58,32 @@ class LogReader:
         self._hosts: dict[str | None, _Host] = {}
         self._calendar = Calendar()
         self._records: dict[str | None, journal.Records] = {}
-        self._latest: dict[str | None, tuple[Track, Entry, int]] = {}  # By the block's host.
+        self._latest: dict[str | None, _Latest] = {}  # By the block's host.
+        self._named: dict[str | None, set[str]] = {}  # The first two hosts that its lines name.
         self._unchecked = 0
 
     def read(self, block: Block) -> None:
         if block.close and journal.FIELD_A_LINE.search(block.text):
             self._records.setdefault(block.host, journal.Records())
         if records := self._records.get(block.host):
-            lines = self._outside_records(block, records)
+            lines: Iterable[tuple[int, str]] = self._outside_records(block, records)
         else:
             lines = block.lines() if block.close else _SIEVE.lines(block)
         for number, line in lines:
-            if line[:1] in "{\x1e" and (entry := journal.from_json(line)):
+            if not line:
+                continue
+            entry = (line[0] in "{\x1e" and journal.from_json(line)) or unwrap(line)
+            if "," not in entry.text and "Xid" in entry.text:
+                if (whole := unfolded(entry, block, number)) is None:
+                    host = self._host(block.host or entry.host or None, number)
+                    host.garbled = host.garbled or number
+                    continue
+                entry = whole
+            if entry.text.find(XID, 1) > 0:
+                for part in each_xid(entry):
+                    self._add(block, number, part)
+            else:
                 self._add(block, number, entry)
-            elif line:
-                self._add(block, number, self._whole(unwrap(line), block, number))
         self._unchecked += len(block.numbers)
         if self._unchecked > len(self._hosts) * 10:
             self._check_limits()
@@ -73,61 +95,77 @@ class LogReader:
                     self._add(block, *found)
                 yield number, line
 
-    def _whole(self, entry: Entry, block: Block, number: int) -> Entry:
-        """Mends an Xid line that a terminal or a mailer has folded before its code was out."""
-        text = entry.text
-        if len(text) > 60 and text[:5] == "NVRM:":
-            return entry
-        if not ("Xid" in text and "Xid (" in text + " (") or entry.writer is Writer.USER:
-            return entry
-        if not ("NVRM: Xid" in text or "SXid (" in text):
-            return entry
-        if _WHOLE_XID.search(text) and not _CUT_CODE.search(text):
-            return entry
-        at = block.numbers.index(number) + 1
-        following = "".join(block.text.split("\n", at + 1)[at : at + 1])
-        if unwrap(following).writer is Writer.UNKNOWN:
-            for joined in (text + following, f"{text} {following}"):
-                if _WHOLE_XID.search(joined) and not _CUT_CODE.search(joined):
-                    return entry._replace(text=joined)
-        if _WHOLE_XID.search(text) and not (block.unfinished and at == len(block.numbers)):
-            return entry
-        if entry.writer is Writer.KERNEL:
-            host = self._host(block.host or entry.host, number)
-            host.garbled = host.garbled or number
-        return entry._replace(text="")
-
     def _add(self, block: Block, number: int, entry: Entry) -> None:
+        latest = self._latest.get(block.host)
         writer = entry.writer
-        if writer is not Writer.KERNEL and writer is not Writer.FABRIC_MANAGER:
-            if self._is_about_the_log(block, number, entry) or recognise(entry.text) is None:
+        # In a storm, each line goes where the one before it went.
+        if not (
+            latest is not None
+            and writer is _KERNEL is latest.entry.writer
+            and entry.host == latest.entry.host
+            and (entry.host or entry.stamp or entry.uptime_s)
+            and entry.file == latest.entry.file
+            and block.section == latest.section
+        ):
+            latest = self._route(block, number, entry, latest)
+            if latest is None:
                 return
-            writer = Writer.KERNEL if writer is Writer.UNKNOWN else writer
-        name = block.host or entry.host
-        host = self._hosts.get(name) or self._host(name, number)
-        host.last = number
+        latest.entry, latest.number = entry, number
+        latest.host.last = number
+        latest.track.add(entry, number, self._calendar.read(entry.stamp) if entry.stamp else None)
+
+    def _route(
+        self, block: Block, number: int, entry: Entry, latest: _Latest | None
+    ) -> _Latest | None:
+        """Finds the track of a line, unless it is of no interest."""
+        writer = entry.writer
+        named = self._named.setdefault(block.host, set())
+        if entry.host and len(named) < 2:
+            named.add(entry.host)
+        if latest and latest.entry is BOOT_MARK and writer is not Writer.UNKNOWN:
+            self._pass_on_mark(latest, named)
+        if writer is Writer.UNKNOWN:
+            if latest and self._is_about_the_log(block, number, entry, latest):
+                return None
+            if not (is_worded_as_a_log(entry.text) and recognise(entry.text)):
+                return None
+            writer = Writer.FABRIC_MANAGER if "detected NVSwitch" in entry.text else _KERNEL
+        elif writer in (Writer.PROGRAM, Writer.USER) and recognise(entry.text) is None:
+            return None
+        bare = entry.host is None and entry.uptime_s is None and not (entry.stamp or entry.file)
+        if bare and latest and number == latest.number + 1 and block.section == latest.section:
+            return latest  # The rest of a message of several lines.
+        name = entry.host or block.host if block.by_prompt else block.host or entry.host
+        if (name == "" or (not name and writer is Writer.USER)) and len(named) == 1:
+            [name] = named
+        host = self._host(name or None, number)
         host.writers.add(writer)
         key = (entry.file or block.section, writer is Writer.PROGRAM)
-        if (track := host.tracks.get(key)) is None:
-            track = host.tracks[key] = Track(self._name, self._since)
-        track.add(entry, number, self._calendar.read(entry.stamp) if entry.stamp else None)
-        self._latest[block.host] = track, entry, number
+        if key not in host.tracks:
+            host.tracks[key] = Track(self._name, self._since)
+        latest = _Latest(host, host.tracks[key], block.section, key[0], entry, number)
+        self._latest[block.host] = latest
+        return latest
 
-    def _is_about_the_log(self, block: Block, number: int, entry: Entry) -> bool:
+    def _is_about_the_log(self, block: Block, number: int, entry: Entry, latest: _Latest) -> bool:
         """Acts on the lines that the journal and the old syslogd write of their own."""
-        if entry.writer is not Writer.UNKNOWN or not (latest := self._latest.get(block.host)):
-            return False
-        track, previous, previous_number = latest
         if _BOOT_LINE.match(entry.text):
-            track.add(BOOT_MARK, number, None)
+            latest.entry, latest.number = BOOT_MARK, number
             return True
         if "last message" in entry.text and (repeated := _LAST_REPEATED.search(entry.text)):
-            adjoins = block.host or number == previous_number + 1
-            if adjoins and hostname(repeated[1]) == previous.host:
-                again = previous._replace(text=repeated[2], stamp=entry.stamp, uptime_s=None)
+            if number == latest.number + 1 and hostname(repeated[1]) == latest.entry.host:
+                again = replace(latest.entry, text=repeated[2], stamp=entry.stamp, uptime_s=None)
                 self._add(block, number, again)
             return True
         return False
+
+    def _pass_on_mark(self, latest: _Latest, named: set[str]) -> None:
+        """Only the next line shows a merged journal, where the mark is a change of host."""
+        latest.entry = Entry("", Writer.UNKNOWN)
+        if len(named) < 2:
+            for (section, _), track in latest.host.tracks.items():
+                if section == latest.place:
+                    track.add(BOOT_MARK, latest.number, None)
 
     def _host(self, name: str | None, number: int) -> _Host:
         if name not in self._hosts and len(self._hosts) >= MAX_HOSTS:
@@ -142,17 +180,24 @@ class LogReader:
             raise OverLimit(f"it has more than {MAX_EVENTS:,} different events")
         if sum(len(track.runs) or 1 for track in tracks) > MAX_RUNS:
             self._hosts.clear()
-            raise OverLimit(f"it jumps back in time more than {MAX_RUNS:,} times; sort it")
+            raise OverLimit(f"it has more than {MAX_RUNS:,} stretches that are out of order")
 
-    def pieces(self) -> list[Piece]:
+    def pieces(self, cut_in_dmesg: bool) -> list[Piece]:
         for label, records in self._records.items():
             for found in records.finish():
                 self._add(Block("", (), True, host=label), *found)
-        pieces = [piece for name, host in self._hosts.items() for piece in self._pieces(name, host)]
+        for label, latest in self._latest.items():
+            if latest.entry is BOOT_MARK:
+                self._pass_on_mark(latest, self._named[label])
+        pieces = [
+            piece
+            for name, host in self._hosts.items()
+            for piece in self._pieces(name, host, cut_in_dmesg)
+        ]
         self._check_limits()
         return pieces
 
-    def _pieces(self, name: str | None, host: _Host) -> Iterator[Piece]:
+    def _pieces(self, name: str | None, host: _Host, cut_in_dmesg: bool) -> Iterator[Piece]:
         lines = (host.first, host.last)
         if host.garbled:
             reason = f"line {host.garbled} has an Xid, but is cut before the end of its code"
@@ -167,7 +212,7 @@ class LogReader:
             if quoted and Writer.KERNEL in host.writers:
                 runs = [_as_injected(run) for run in runs]
             by_section.setdefault(section, []).extend(runs)
-        _age_sections(by_section)
+        _age_sections(by_section, () if cut_in_dmesg else by_section.get("dmesg:", ()))
         log = saved_log([run for runs in by_section.values() for run in runs])
         kind = firsthand[0] if firsthand else "kernel lines quoted by a program"
         yield Piece(
@@ -178,7 +223,7 @@ class LogReader:
 def _as_injected(run: Run) -> Run:
     """Where the kernel speaks for itself, what a program says of it is hearsay."""
     events = tuple(
-        type(event)(
+        Event(
             kind=Kind.INJECTED,
             text=event.text,
             count=event.count,
@@ -190,10 +235,9 @@ def _as_injected(run: Run) -> Run:
     return replace(run, events=events)
 
 
-def _age_sections(by_section: dict[str, list[Run]]) -> None:
+def _age_sections(by_section: dict[str, list[Run]], dmesg: Iterable[Run]) -> None:
     """A bug report says which boot each journal is of, and its dmesg is of the present one."""
-    uptimes = [run.end.uptime_s for run in by_section.get("dmesg:", ())]
-    now = max(filter(None, uptimes), default=None)
+    now = max(filter(None, (run.end.uptime_s for run in dmesg)), default=None)
     for section, runs in by_section.items():
         boot = _JOURNAL_BOOT.fullmatch(section)
         for run in runs:

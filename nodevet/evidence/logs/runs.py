@@ -17,8 +17,10 @@ from nodevet.model.events import Event, Moment
 BOOT_MARK = Entry("-- Reboot --", Writer.UNKNOWN)
 FIRST_LINE = "Linux version "
 _DRIVER_LOAD = "NVRM: loading NVIDIA"
+_USER = Writer.USER  # Looking up a member costs as much as the rest of the comparison.
 _SLACK_S = 5  # Lines from several CPUs, or by way of syslog, arrive slightly out of order.
-_CLOCK_STEP_S = 3700  # Summer time ends, or NTP sets the clock.
+_CLOCK_SETTLES_S = 300  # After a boot.
+_WIDEST_ZONE_S = 14 * 3600
 _FRESH_BOOT_S = 900
 _SAMPLE = 200  # Lines from which to tell the direction of a log.
 _REPEATED = re.compile(r"(?:last )?message repeated ([0-9]{1,9}) times?(?:: \[ ?(.*?)\]?)?\s*$")
@@ -52,6 +54,12 @@ def rebooted_between(earlier: Moment, later: Moment) -> bool:
     return later.uptime_s < _FRESH_BOOT_S and later.time - later.uptime_s > earlier.time + 60
 
 
+def earliest_reboot(earlier: Moment, later: Moment) -> float:
+    """Dated too late, a reboot would clear what another log has of the boot that it began."""
+    booted = 0.0 if later.time is None or later.uptime_s is None else later.time - later.uptime_s
+    return max(booted, (earlier.time or 0) + 1)
+
+
 class Track:
     def __init__(self, name: str, since: float | None) -> None:
         self._name = name
@@ -71,17 +79,14 @@ class Track:
     def kinds(self) -> int:
         return self._kinds_closed + len(self._tally)
 
-    def add(self, entry: Entry, number: int, when: tuple[float, Clock] | None) -> None:
-        if self._held is None:
-            self._follow(entry, number, when)
-            return
-        self._held.append((entry, number, when))
-        if len(self._held) == _SAMPLE:
-            self._backwards = _is_newest_first(self._held)
+    def _hold(self, held: list[Dated], line: Dated) -> None:
+        held.append(line)
+        if len(held) == _SAMPLE:
+            self._backwards = _is_newest_first(held)
             if not self._backwards:
                 self._release()
-        elif len(self._held) > MAX_REVERSED:
-            self._held.pop()
+        elif len(held) > MAX_REVERSED:
+            held.pop()
             raise OverLimit(
                 f"it is newest first and has more than {MAX_REVERSED:,} lines of interest;"
                 " pipe it through tac"
@@ -93,26 +98,31 @@ class Track:
             self._held.reverse()
         self._release()
         self._close_run()
+        if self._marked and self.runs:  # The kernel has logged nothing of interest since.
+            self.runs[-1].boots_ago = 1
         return self.runs
 
     def _release(self) -> None:
         held, self._held = self._held or (), None
         for dated in held:
-            self._follow(*dated)
+            self.add(*dated)
 
-    def _follow(self, entry: Entry, number: int, when: tuple[float, Clock] | None) -> None:
+    def add(self, entry: Entry, number: int, when: tuple[float, Clock] | None) -> None:
+        if self._held is not None:
+            self._hold(self._held, (entry, number, when))
+            return
         if entry is BOOT_MARK:
             self._marked = True
             return
-        text, writer, stamp, uptime, _, _, boot_id = entry
+        text, writer, uptime = entry.text, entry.writer, entry.uptime_s
         time = when[0] if when else None
         last, timed = self._at, self._timed
         order = -number if self._backwards else number
-        at = Moment(order, self._name, number, last.boot if last else 0, uptime, time, stamp)
+        at = Moment(order, self._name, number, last.boot if last else 0, uptime, time, entry.stamp)
         steady = (
             last is not None
             and not self._marked
-            and boot_id == self.runs[-1].last_boot_id
+            and entry.boot_id == self.runs[-1].last_boot_id
             and (time is None or (timed is not None and 0 <= time - (timed.time or 0) <= 60))
             and (uptime is None or (self._uptime is not None and uptime >= self._uptime))
             and not text.startswith(FIRST_LINE)
@@ -132,7 +142,7 @@ class Track:
         else:
             self._previous = entry
         if repeats:
-            self._tally.add(text, at, repeats, from_kernel=writer is not Writer.USER)
+            self._tally.add(text, at, repeats, from_kernel=writer is not _USER)
 
     def _place(self, entry: Entry, at: Moment, clock: Clock | None) -> Moment:
         """Puts a line that does not plainly follow the last in a new boot or run, if need be."""
@@ -146,8 +156,10 @@ class Track:
                 self.runs[-1].reboots.append(at.time)
         elif rebooted:
             at, self._uptime = _in_boot(at, at.boot + 1), None
-            if at.time is not None:
+            if at.time is not None and entry.text.startswith(FIRST_LINE):
                 self.runs[-1].reboots.append(at.time)
+            elif self._timed is not None:
+                self.runs[-1].reboots.append(earliest_reboot(self._timed, at))
         run = self.runs[-1]
         run.clock = run.clock or clock
         run.last_boot_id = entry.boot_id or (None if opens_boot else run.last_boot_id)
@@ -157,7 +169,7 @@ class Track:
     def _has_rebooted(self, entry: Entry, at: Moment, last: Moment) -> bool:
         known = self.runs[-1].last_boot_id
         if entry.boot_id and known:
-            return entry.boot_id != known and not self._time_fell(at, _CLOCK_STEP_S * 24)
+            return entry.boot_id != known and not self._time_fell(at, _WIDEST_ZONE_S)
         if self._marked:
             return True
         first_line = entry.text.startswith(FIRST_LINE)
@@ -178,17 +190,30 @@ class Track:
     def _has_jumped(self, at: Moment, clock: Clock | None) -> bool:
         if clock and self.runs[-1].clock not in (None, clock):
             return True
-        if at.uptime_s is not None and self._uptime is not None:
-            return at.uptime_s < self._uptime - _SLACK_S or self._time_fell(at, _CLOCK_STEP_S)
-        if at.time is not None and self._timed is not None:
-            return self._time_fell(at, _SLACK_S)
-        # It has a clock that the lines before it lack, so it is from another command.
-        last = self._at
-        return (
-            last is not None
-            and last.seconds_after(last) is not None
-            and (at.seconds_after(last) is None and at.seconds_after(at) is not None)
-        )
+        both_uptimes = at.uptime_s is not None and self._uptime is not None
+        if both_uptimes and (at.uptime_s or 0) < (self._uptime or 0) - _SLACK_S:
+            return True
+        if self._time_fell(at, _SLACK_S):
+            return not self._clock_was_set_back(at)
+        if both_uptimes or (at.time is not None and self._timed is not None):
+            return False
+        # Lines that have no clock in common come from different commands.
+        if at.uptime_s is not None and at.time is None:
+            return self._timed is not None
+        return at.time is not None and at.uptime_s is None and self._uptime is not None
+
+    def _clock_was_set_back(self, at: Moment) -> bool:
+        """As when summer time ends, or NTP corrects the clock that the node booted with."""
+        before, reboots = self._timed, self.runs[-1].reboots
+        if before is None or before.time is None or at.time is None:
+            return False
+        fall = before.time - at.time
+        if reboots and 0 <= before.time - reboots[-1] < _CLOCK_SETTLES_S and fall < _WIDEST_ZONE_S:
+            reboots[-1] -= fall
+            return True
+        if at.uptime_s is None or before.uptime_s is None:
+            return False
+        return abs(fall + at.uptime_s - before.uptime_s - 3600) < _SLACK_S
 
     def _close_run(self) -> None:
         if self._at is not None:
@@ -212,9 +237,6 @@ def _is_newest_first(lines: list[Dated]) -> bool:
         back = sum(later < earlier for earlier, later in pairwise(clock))
         forward = sum(later > earlier for earlier, later in pairwise(clock))
         if back or forward:
-            return (
-                back > 2 * forward
-                and not lines[-1][0].text.startswith(FIRST_LINE)
-                or back > 2 * forward + 1
-            )
+            # One step back, to the first line of a boot, is what a reboot looks like.
+            return back > 2 * forward + lines[-1][0].text.startswith(FIRST_LINE)
     return False

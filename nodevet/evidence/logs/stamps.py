@@ -1,5 +1,7 @@
 """Reads the times that logs write, in any language that we know the months of."""
 
+# ruff: noqa: RUF001 - the Cyrillic letters are meant.
+
 import re
 import time
 from datetime import datetime, timedelta, timezone
@@ -55,6 +57,8 @@ class Calendar:
         return self._time
 
     def _parse(self, stamp: str) -> tuple[float, Clock] | None:
+        if stamp[10:11] == "." and stamp[:10].isdecimal():  # journalctl -o short-unix
+            return float(stamp), Clock.EXACT
         if match := _NUMERIC.search(stamp):
             key = match.group("year", "month", "day", "hour", "minute", "zone")
         elif match := _WORDY.search(stamp):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from nodevet.evidence.log_tally import may_clear
-from nodevet.evidence.logs.runs import Run, rebooted_between
+from nodevet.evidence.logs.runs import Run, earliest_reboot, rebooted_between
 from nodevet.evidence.logs.stamps import DAY_S, Clock
 from nodevet.model.events import Event, KernelLog, Moment
 
@@ -47,10 +47,11 @@ def _runs_of(log: KernelLog) -> Sequence[Run]:
         return ()
     end = max((event.last for event in log.events), key=lambda at: at.order)
     start = min((event.first for event in log.events), key=lambda at: at.order)
-    clock = None if end.time is None else Clock.EXACT
-    return [
-        Run(start=start, end=end, events=log.events, clock=clock, boots_ago=log.boot - end.boot)
-    ]
+    run = Run(start=start, end=end, events=log.events, boots_ago=log.boot - end.boot)
+    if end.time is not None:
+        run.clock = Clock.EXACT
+        run.reboots = [] if end.uptime_s is None else [end.time - end.uptime_s]
+    return [run]
 
 
 def _in_order(runs: Sequence[Run]) -> KernelLog:
@@ -166,7 +167,7 @@ def _reboot_times(runs: Sequence[Run], shifts: list[float], zoned: bool) -> list
         else:
             rebooted = rebooted_between(earlier.end, later.start)
         if rebooted:
-            times.append(later.start.time)
+            times.append(earliest_reboot(earlier.end, later.start))
     # Two accounts of one reboot have no line of any run between them.
     seen = sorted(
         time for run in timed for at in (run.start, run.end) if (time := at.time) is not None

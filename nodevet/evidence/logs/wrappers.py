@@ -3,12 +3,14 @@
 import re
 from enum import Enum
 from functools import lru_cache
-from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from nodevet.evidence.kmsg import parse_record
 
 
-class Writer(Enum):
+class Writer(str, Enum):
     KERNEL = "kernel log"
     FABRIC_MANAGER = "fabric manager log"
     PROGRAM = "program"  # It may be quoting the kernel.
@@ -16,12 +18,12 @@ class Writer(Enum):
     UNKNOWN = "unknown"
 
 
-class Entry(NamedTuple):
+class Entry(Struct, frozen=True, gc=False):
     text: str
     writer: Writer
     stamp: str = ""
     uptime_s: float | None = None
-    host: str | None = None
+    host: str | None = None  # Empty where the line says localhost.
     file: str = ""  # The file that grep says it came from.
     boot_id: str | None = None
 
@@ -40,7 +42,7 @@ _LINE_NUMBER = re.compile(r"\d{1,9}(?:[:-] ?|\s+|(?=\[))")
 _LEVEL = re.compile(r"<(\d{1,3})>(?:1 )?|([a-z]{3,8}\d?) *:[a-z]{3,6} *: ")
 
 _CLOCK = r"\d\d:\d\d:\d\d(?:[.,]\d{1,9})?"
-_MONTH = r"(?:[^\W\d]{2,9}\.?|\d\d? ?[月월])"
+_MONTH = r"(?:[^\W\d][^\s\d:./\[\]-]{1,8}\.?|\d\d? ?[月월])"
 _ISO = rf"\d{{4}}[-/]\d\d[-/]\d\d[T ]{_CLOCK}(?:Z| ?[+-]\d\d:?\d\d| [A-Z]{{3,4}}(?= \S+ \S+: ))?"
 _SYSLOG_STAMP = rf"{_MONTH} +\d\d? (?:\d{{4}} )?{_CLOCK}|(?:\S{{2,4}} )?{_ISO}|\d{{10}}\.\d{{6}}"
 _UPTIME = r"\[ *(\d{1,9}\.\d{6})\d? *(?:<[ \d.]{8,20}>)?\](?:\[ *[TC]\d+\])? ?"
@@ -50,10 +52,16 @@ _SYSLOG = re.compile(
     rf"({_SYSLOG_STAMP}) +(?:({_HOST}) +)??(?:[a-z]+\d?\.[a-z]+ )?"
     rf"(?:{_TAG}|(kernel) - - - )(?:{_UPTIME})?"
 )
+# The commonest form by far, which this reads in a third of the time.
+_PLAIN_SYSLOG = re.compile(
+    rf"([A-Z][a-z][a-z] [ 0-9][0-9] [0-9:]{{8}}|[0-9-]{{10}}T[0-9:.+-]{{8,22}}) ({_HOST}) kernel: "
+    rf"(?:{_UPTIME})?"
+)
 _STAMP = re.compile(rf"({_SYSLOG_STAMP}) +(?:{_UPTIME})?")
 _DMESG_ISO = re.compile(r".{19},\d{6}[+-]")
 _DMESG = re.compile(
-    rf"(?:{_UPTIME}|\[((?:\S{{1,9}} +)?{_MONTH} +\d\d? {_CLOCK} \d{{4}}|{_ISO}|{_MONTH} ?\d\d? \d\d:\d\d)"
+    rf"(?:{_UPTIME}|\[((?:\S{{1,9}} +)?{_MONTH} +\d\d? {_CLOCK} \d{{4}}|{_ISO}"
+    rf"|{_MONTH} ?\d\d? \d\d:\d\d)"
     rf"(?: <[ \d.]{{8,20}}>)?\] ?|\[ *\+\d+\.\d{{6}}\] ?)(?:(?:({_HOST}) )?kernel: )?"
 )
 _MANAGER = re.compile(rf"\[(\w{{3}} \d\d \d{{4}} {_CLOCK})\] \[[A-Z]+\] \[tid \d+\] ")
@@ -63,12 +71,22 @@ _BARE_DRIVER = re.compile(r"NVRM: |nvidia-(?:nvswitch\d+|uvm|modeset|nvlink): |m
 _EMBEDDED = re.compile(rf"(?<![\w.:-])(?:{_SYSLOG_STAMP}) +(?:{_HOST} +)?kernel: |\[")
 _ANSIBLE = re.compile(rf"(?:ok|changed|failed|fatal): \[({_HOST})\]")
 _COMMAND = re.compile(r"(?:^|[ |(/])(?:[ezf]?grep|rg|awk|sed|echo|printf|logger) ")
+# With no wrapper to vouch for it, a line has to be worded as the kernel words it.
+_KERNEL_WORDING = re.compile(
+    r"NVRM: |SXid \(|detected NVSwitch |mlx5_core[: ]|[0-9a-f]{4}:[0-9a-f]{2}:[0-9a-f]{2}\.\d: "
+    r"|\[Hardware Error\]: |EDAC (?:\w+ )?MC\d+: |nvme nvme\d+: "
+)
+_KERNEL = Writer.KERNEL  # Saves a look-up for each line.
 _PEOPLE = frozenset({"root", "logger", "sudo", "su", "sshd", "bash", "-bash", "sh", "audit"})
 _KERNEL_TAGS = frozenset({"kernel", "kern", "vmunix", "NVRM", "mce"})
 
 
 def unwrap(line: str) -> Entry:
     """A line in no wrapper that we know is its own message."""
+    if match := _PLAIN_SYSLOG.match(line):
+        stamp, host, uptime = match.groups()
+        seconds = float(uptime) if uptime else None
+        return Entry(line[match.end() :], _KERNEL, stamp, seconds, hostname(host))
     if entry := _unwrap(line):
         return entry
     line = line.strip()
@@ -80,11 +98,18 @@ def unwrap(line: str) -> Entry:
     entry = _unwrap(line)
     if entry is None and (number := _LINE_NUMBER.match(line)):
         entry = _unwrap(line[number.end() :].lstrip())
-    return (entry or _embedded(line))._replace(file=file)
+    return replace(entry or _embedded(line), file=file)
 
 
 def is_log_line(line: str) -> bool:
-    return _unwrap(line.lstrip()) is not None
+    line = line.lstrip()
+    if line.startswith('{"'):
+        return '"MESSAGE"' in line
+    return (entry := _unwrap(line)) is not None and entry.writer is not Writer.UNKNOWN
+
+
+def is_worded_as_a_log(text: str) -> bool:
+    return bool(_KERNEL_WORDING.search(text))
 
 
 def is_log_name(name: str) -> bool:
@@ -94,7 +119,7 @@ def is_log_name(name: str) -> bool:
 @lru_cache(maxsize=4096)
 def hostname(name: str | None) -> str | None:
     """Early in a boot, every host is localhost."""
-    return None if not name or name.partition(".")[0] in ("localhost", "(none)") else name
+    return "" if name and name.partition(".")[0] in ("localhost", "(none)") else name or None
 
 
 @lru_cache(maxsize=4096)
@@ -151,7 +176,7 @@ def _bracketed(line: str) -> Entry | None:
         uptime, stamp, host = match.groups()
         text = line[match.end() :]
         if stamp is None:
-            return Entry(text, Writer.KERNEL, "", float(uptime) if uptime else None, hostname(host))
+            return Entry(text, _KERNEL, "", float(uptime) if uptime else None, hostname(host))
         # Many programs put a date in brackets.
         foreign = (stamp[4:5] in "-/" and not host) or (text[:1] == "[" and _WEB_SERVER.match(text))
         return Entry(
@@ -167,7 +192,7 @@ def _levelled(rest: str, level: re.Match[str]) -> Entry | None:
     if entry is None or entry.writer is not Writer.KERNEL or entry.host:
         return entry
     from_kernel = level[2] == "kern" if level[2] else int(level[1]) < 8
-    return entry if from_kernel else entry._replace(writer=Writer.USER)
+    return entry if from_kernel else replace(entry, writer=Writer.USER)
 
 
 def _embedded(line: str) -> Entry:
@@ -177,7 +202,7 @@ def _embedded(line: str) -> Entry:
         if _COMMAND.search(line, 0, start.start()):
             break
         if (entry := _unwrap(line[start.start() :])) and entry.writer is not Writer.UNKNOWN:
-            return entry._replace(host=entry.host or hostname(host))
+            return replace(entry, host=entry.host or hostname(host))
     if _COMMAND.search(line.partition("NVRM: ")[0]):
         return Entry("", Writer.UNKNOWN)  # What someone searched for is not what they found.
     stamp = _STAMP.match(line)
