@@ -5,11 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from nodevet.model.cpus import format_list, parse_list
+from nodevet.model.errors import InputError
 from nodevet.model.findings import Severity
 from nodevet.topology.gres import GresGpu, GresNode
 from nodevet.topology.gres_conf import MOST_FILES, Line, expand_files, hostlist_has
 
 _WHOLE_GPU = re.compile(r"/dev/nvidia[0-9]+")
+_MOST_LINES = 512
 _DETECTORS = ("nvml", "nvidia", "full")
 
 
@@ -22,7 +24,7 @@ class Problem(NamedTuple):
 
 def check_gres(lines: Sequence[Line], node: GresNode, name: str) -> list[Problem]:
     problems = [
-        Problem(Severity.FAIL, line.number, f"slurmd cannot parse this line: {line.mistake}")
+        Problem(Severity.FAIL, line.number, f"cannot be parsed: {line.mistake}")
         for line in lines
         if line.mistake
     ]
@@ -33,6 +35,8 @@ def check_gres(lines: Sequence[Line], node: GresNode, name: str) -> list[Problem
     ]
     all_read = not problems  # Or else the GPUs that seem left out may be on such a line.
     ours = [line for line in lines if not line.mistake and _applies(line, name)]
+    if len(ours) + len(problems) > _MOST_LINES:
+        raise InputError(f"over {_MOST_LINES} lines are for {name}, or are not gres.conf lines")
     checker = _Checker(node, _detector(ours))
     for line in ours:
         problems += checker.check(line)
@@ -133,9 +137,10 @@ class _Checker:
             yield Problem(Severity.WARN, None, summary, f"add File={_files(self._by_file)}")
 
     def _cores(self, text: str, gpus: list[GresGpu]) -> Iterator[Problem]:
-        listed = parse_list(text.removeprefix("[").removesuffix("]"))
+        absurd = re.search("[1-9][0-9]{4}", text)  # Not worth expanding.
+        listed = None if absurd else parse_list(text.removeprefix("[").removesuffix("]"))
         if not listed:
-            yield _fail(f"Cores={text[:40]} is not a list such as 0-15")
+            yield _fail(f"Cores={text[:40]} is not a list of cores, such as 0-15")
             return
         cores = self._node.cores
         if not cores:

@@ -17,10 +17,11 @@ _KEYS = {
 }
 _SETTING = re.compile(r'\s*([A-Za-z0-9_.]+)\s*=\s*(?:"([^"]*)"|(\S+))(?=\s|$)', re.ASCII)
 _RANGES = r"[0-9]{1,9}(?:-[0-9]{1,9})?(?:,[0-9]{1,9}(?:-[0-9]{1,9})?)*"
-_NAME = re.compile(rf"(?:[^][,\s]|\[{_RANGES}\])+")
+_NAME = re.compile(rf"(?:[^][,=\s]|\[{_RANGES}\])+")
 _MOST_BRACKETS = 5
+_LONGEST_SETTING = 4096
 _MARK = "\ufeff"
-_MARKED = "it starts with a byte order mark; save the file as ASCII, or as UTF-8 without one"
+_MARKED = "slurmd refuses a byte order mark; save the file as ASCII, or as UTF-8 without one"
 
 
 class Line(NamedTuple):
@@ -31,8 +32,10 @@ class Line(NamedTuple):
 
 
 def parse_gres_conf(text: str) -> list[Line]:
-    """A byte order mark is a mistake, but does not hide the others."""
+    """A way of saving that slurmd cannot read is a mistake, but does not hide the others."""
     marked = [Line(1, {}, mistake=_MARKED)] if text.startswith(_MARK) else []
+    if re.search(r"\r[^\r\n]", text):
+        marked.append(Line(1, {}, mistake="its lines end in a carriage return alone"))
     lines = _joined_lines(text.removeprefix(_MARK))
     return [*marked, *(_parse(number, line) for number, line in lines if line)]
 
@@ -63,6 +66,8 @@ def _parse(number: int, text: str) -> Line:
         leads = key in ("nodename", "name", "autodetect")
         if (key == "nodename" and settings) or not (settings or leads):
             return Line(number, {}, mistake="NodeName must come first, or else Name")
+        if key != "nodename" and match.end() - at > _LONGEST_SETTING:
+            return Line(number, {}, mistake=f"{match[1]} is over {_LONGEST_SETTING} characters")
         settings[key], at = match[3] or match[2], match.end()
     for key in ("nodename", "file", "multiplefiles"):
         if key in settings and _names(settings[key]) is None:

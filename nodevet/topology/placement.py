@@ -212,6 +212,6 @@ class Planner:
             if gpu.nic_path and usual and gpu.nic_path.rank > max(usual.rank, PathClass.PXB.rank):
                 nearest = ", ".join(nic.label for nic in self._graph.nearest_nics(gpu.part))
                 yield (
-                    f"{gpu.part.label} gets ports at {gpu.nic_path.value}: "
-                    f"{nearest}, at {usual.value}, is down, failing, slow or excluded"
+                    f"{gpu.part.label} gets farther ports ({gpu.nic_path.value}), as "
+                    f"{nearest} ({usual.value}) is down, failing, slow or excluded"
                 )

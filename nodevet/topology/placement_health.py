@@ -26,10 +26,12 @@ class Health:
     def __init__(self, graph: Graph, report: Report) -> None:
         self._graph = graph
         self._report = report
-        self._findings = [each for each in report.findings if each.severity is not Severity.INFO]
+        # A finding that was folded into its cause still tells against its own part.
+        unfolded = (each for finding in report.findings for each in (finding, *finding.related))
+        self._findings = [each for each in unfolded if each.severity is not Severity.INFO]
 
     def _about(self, part: Part, port: str = "") -> list[Finding]:
-        """Those on the part itself, or on a bridge above it. The worst come first."""
+        """Those on the part itself, or on a bridge above it."""
         above = self._graph.pci.ancestors(part.pci or "")
 
         def concerns(finding: Finding) -> bool:
@@ -75,7 +77,7 @@ class Health:
         avoidable = [finding for part in parts for finding in self._about(part)]
         notes = [
             f"the node fails the checks: {each.subject.device}: {each.summary} ({each.rule})"
-            for each in self._findings
+            for each in self._report.findings
             if each.severity is Severity.FAIL
             and each not in avoidable
             and not self._graph.part(each.subject.device.partition(":")[0])

@@ -3,6 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nodevet.agent.simulated import snapshot_of
+from nodevet.model.errors import InputError
 from nodevet.model.reading import UNTOLD
 from nodevet.report.placement_gres import gres_lines
 from nodevet.sim.scenario import load_scenario, parse_scenario, scenario_names
@@ -105,6 +106,8 @@ def test_each_mistake_is_named_on_its_line(line, severity, words):
         ("Name=gpu File=/dev/nvidia[0-3] Links=-1,0,0,0", "fail", "only one File"),
         ("Name=gpu File=/dev/nvidia[0-999999999]", "fail", "more than 1024"),
         ("Name=gpu File=/dev/nvidia[0-3", "fail", "is not a list of names"),
+        ('NodeName="gpu017 Name=gpu File=/dev/nvidia0"', "fail", "is not a list of names"),
+        ("# old\rName=gpu File=/dev/nvidia[0-3]\r", "fail", "carriage return"),
         ("Name=gpu Count=4", "warn", "without File"),
         ("Name=gpu Count=8", "fail", "this node has 4 GPUs"),
         ("Name=gpu Type=a File=/dev/nvidia0\n" + REST, "fail", "Type on all"),
@@ -144,6 +147,13 @@ def test_a_link_that_is_down_is_not_written_in_silence(rig):
     node = describe_node(snapshot_of(world, 1e9), CORES, False)
     assert node.gpus[0].links == (-1, 18, 18, 17, 18, 18, 18, 18)
     assert node.notes == ("Links leaves out the NVLinks of GPU 3 that are down; see nodevet check",)
+
+
+def test_a_large_cluster_is_no_limit_but_a_flood_for_one_node_is():
+    others = "".join(f"NodeName=n{n} Name=gpu File=/dev/nvidia[0-7]\n" for n in range(2000))
+    assert problems(others + "NodeName=gpu017 Name=gpu File=/dev/nvidia[0-3]") == []
+    with pytest.raises(InputError, match="over 512 lines"):
+        problems(others.replace("NodeName=", "Name=gpu Type="))
 
 
 def test_a_hostlist_holds_exactly_the_names_that_it_expands_to():

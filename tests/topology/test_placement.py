@@ -4,6 +4,7 @@ from msgspec.structs import replace
 from nodevet.agent.simulated import snapshot_of
 from nodevet.checks.engine import judge
 from nodevet.model.errors import InputError
+from nodevet.model.findings import Subject
 from nodevet.model.gpu import GpuProcess
 from nodevet.model.reading import Missing, Why
 from nodevet.rules.config import load_config
@@ -127,7 +128,7 @@ def test_a_port_that_is_down_gives_way_to_the_next_nearest(node):
     node.set("nic mlx5_4 port 1", state="Down", physical_state="Polling")
     plan = planner(node).for_named("4")
     assert plan.variables["NCCL_IB_HCA"] == "=mlx5_5:1,mlx5_6:1,mlx5_7:1"
-    assert any(note.startswith("GPU 4 gets ports at NODE: mlx5_4, at PIX") for note in plan.notes)
+    assert plan.notes[-1].startswith("GPU 4 gets farther ports (NODE), as mlx5_4 (PIX) is down")
 
 
 def test_an_active_port_that_fails_the_checks_is_not_used(node):
@@ -222,6 +223,14 @@ def test_count_takes_no_gpu_that_is_split_or_unchecked(node):
     settings = load_config(str(node.config('[ignore]\ndevices = ["GPU 1"]')[1]))
     plan = planner(node.set("gpu 0", mig_enabled=True), settings=settings).for_count(6)
     assert indexes(plan) == [2, 3, 4, 5, 6, 7]
+
+
+def test_a_gpu_stays_unfit_when_its_finding_is_folded_into_a_cause(node):
+    snapshot = snapshot_of(node.set("gpu 0", remap_failed=True).world, 1e9)
+    report = judge(snapshot, Settings())
+    cause = replace(report.findings[0], subject=Subject("baseboard"), related=report.findings[:1])
+    folded = Planner(snapshot, replace(report, findings=(cause,)), ANYWHERE, {})
+    assert indexes(folded.for_count(1)) == [1]
 
 
 def test_a_failure_of_the_whole_node_is_said(node):
