@@ -33,7 +33,7 @@ FORMATS: tuple[Format, ...] = (
         *("RAM Correctable", "RAM Uncorrectable", "SRAM Threshold", "Double Bit", "ECC Mode"),
         *("Remapp", "Repair Pending", "Unrepairable Memory", "Pending Page"),
         *("Slowdown", "Current Temp", "Power Limit", "FB Memory", "Replays Since"),
-        *("Link Width", "PCIe Generation", "Recovery Action", "Reset Required", "Fabric"),
+        *("Link Width", "PCIe Generation", "Recovery Action", "Reset Required", "Fabric\n"),
     ),
     _format("smi_xml", "<nvidia_smi_log", "<gpu id="),
     _format(
@@ -43,6 +43,7 @@ FORMATS: tuple[Format, ...] = (
         *("power.draw", "power.limit", "pcie.link.", "clocks.", "_reasons.", "fabric.stat"),
         *("ecc.errors.", "ecc.mode.", "remapped_rows.", "retired_pages.", "mig.mode."),
         *("gpu_recovery_action", "reset_status.", "name, uuid", "index, uuid"),
+        *("TEMPERATURE.GPU", "Temperature.Gpu", "MEMORY.", "Memory.Total", "Memory.Used"),
     ),
     _format("smi_nvlink", "(UUID:", "Link 0:", "all links are in"),
     _format("ibstat", "CA '", "CA: '", "Physical state:", "ibpanic:"),

@@ -11,7 +11,7 @@ from nodevet.evidence.state.blocks import Cell, is_elision, rows, starts_other_o
 from nodevet.model.rdma import ETHERNET
 
 _MELLANOX = (0x02C9, 0x15B3)
-_OWN_LINE = re.compile(r"[\w ()/]{1,50}:.*|[A-Z][A-Z0-9_ ]+|\w+\s?\[.*")
+_OWN_LINE = re.compile(r"[\w ()/]{1,50}:.*|[A-Z][A-Z0-9_ ]+")
 _GID = re.compile(r"GID\[ ?[0-9]+\]: ?([0-9a-fA-F:.]*)")
 _WIDTH = re.compile(r"([0-9]{1,2})X")
 _SPEED = re.compile(r"([0-9]{1,3}\.[0-9]) Gbps")
@@ -55,7 +55,8 @@ class _Reader:
         elif label == "port" and (number := adapters.number(cell)) is not None:
             found.start_port(row, number)
             self._lanes = None
-        elif _OWN_LINE.fullmatch(row.text) and not starts_other_output(row):
+        elif not starts_other_output(row) and (not found.port or _OWN_LINE.fullmatch(row.text)):
+            # Above the ports, -v lists capabilities in any form that a vendor likes.
             found.read_field(found.nic, _OF_ADAPTER, label, cell)
             found.read_field(found.port, _OF_PORT, label, cell)
             self._derive(found.nic, label, cell)

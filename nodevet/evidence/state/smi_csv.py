@@ -12,6 +12,7 @@ from nodevet.evidence.state.blocks import MAX_STRAY_LINES, Cell, is_elision, sta
 from nodevet.evidence.state.smi_keys import KEYS, REASONS
 from nodevet.evidence.state.smi_listing import Listing
 from nodevet.evidence.state.smi_sheet import Sheet
+from nodevet.model.gpu import ClockReason
 
 MAX_UNNAMED_GPUS = 16  # More rows than this, with nothing to tell GPUs apart, are samples in time.
 
@@ -38,10 +39,23 @@ _COLUMNS = KEYS | {"driver_version", "timestamp"}
 _COMMON_WORDS = {"index", "name", "serial", "timestamp", "uuid", "architecture", "part_number"}
 _OTHER_QUERIES = {"pid", "retired_pages.address", "retired_pages.cause"}
 _IDENTITIES = ("index", "pci.bus_id", "uuid")
+_FORCED = {  # Hardware slowdown with no cause is left out: it blips when the clocks change.
+    f"{REASONS}.sw_thermal_slowdown": ClockReason.SW_THERMAL.value,
+    f"{REASONS}.hw_thermal_slowdown": ClockReason.HW_THERMAL.value,
+    f"{REASONS}.hw_power_brake_slowdown": ClockReason.POWER_BRAKE.value,
+}
+_FORCED[f"{REASONS}.active"] = sum(_FORCED.values())
 _SAME_SAMPLE = timedelta(seconds=0.5)
 _VALUE = re.compile(
     r"[-0-9\[]|P[0-9]|GPU-|(?:yes|no|not|n/a|none|enabled|disabled|active|err)\b", re.I
 )
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[ ._-]", "", name)
+
+
+_BY_LETTERS = {_letters(name): _ALIASES.get(name, name) for name in (*_COLUMNS, *_ALIASES)}
 
 
 def _split(text: str, delimiter: str) -> list[str]:
@@ -57,8 +71,9 @@ def _split(text: str, delimiter: str) -> list[str]:
 
 
 def _column(heading: str) -> str:
-    name = _UNIT.sub("", heading).lower().replace("clocks_throttle_reasons", REASONS)
-    return _ALIASES.get(name, name)
+    """People retype driver_version as Driver Version."""
+    name = _UNIT.sub("", heading).lower()
+    return _BY_LETTERS.get(_letters(name).replace("clocksthrottle", "clocksevent"), name)
 
 
 def _header(text: str) -> tuple[list[str], str] | None:
@@ -74,7 +89,7 @@ def _header(text: str) -> tuple[list[str], str] | None:
     ours = known - _COMMON_WORDS or ("uuid" in known and "index" in known and ", " in text)
     if not ours or _OTHER_QUERIES.intersection(columns):
         return None
-    if len(columns) == 1 and "." not in columns[0]:
+    if len(columns) == 1 and "." not in text:
         return None
     return (columns, delimiter) if all(map(_COLUMN.fullmatch, columns)) else None
 
@@ -131,11 +146,11 @@ class _Table:
         known = name is not None and values.absence(name.text) is None
         identity = name.text if name and known else self._rows
         sheet = Sheet(row)
-        if row.open and identity in self._sheets:  # What is cut off keeps its last sample's value.
-            sheet.cells = self._sheets[identity].cells
         for key, cell in cells.items():
             sheet.put(key, cell)
-        self._sheets[identity] = sheet  # Of a loop's samples, the last one is the state.
+        if earlier := self._sheets.get(identity):
+            _carry_over(earlier, sheet)
+        self._sheets[identity] = sheet
         if not known:
             self._sheets.pop(self._rows - MAX_UNNAMED_GPUS - 1, None)
 
@@ -152,6 +167,18 @@ class _Table:
                 return
             listing.incomplete = "it has no rows"
         yield listing.piece(_FORM)
+
+
+def _carry_over(earlier: Sheet, sheet: Sheet) -> None:
+    """The last sample is the state, but people log a loop to catch a slowdown that passes."""
+    for key, cell in earlier.cells.items():
+        now = sheet.cells.get(key)
+        if now is None or (key in _FORCED and _forced(key, cell) > _forced(key, now)):
+            sheet.cells[key] = cell
+
+
+def _forced(key: str, cell: Cell) -> int:
+    return _FORCED[key] & (-1 if cell.text == "Active" else values.mask(cell) or 0)
 
 
 def _last_sample(sheets: list[Sheet]) -> list[Sheet]:
@@ -171,7 +198,7 @@ def read(text: Text) -> Iterator[Piece]:
         if not line.text.strip() or len(line.text) > _MAX_LINE:
             continue
         row = Cell(line.text.strip(" "), text.name, line.number, line is text.lines[-1])
-        header = _header(row.text)
+        header = None if row.text[0].isdigit() else _header(row.text)
         if table and header and header[0] == table.columns:
             continue  # Each run of a loop that appends to one file prints it again.
         if table and (header or table.strays > MAX_STRAY_LINES or starts_other_output(row)):

@@ -36,6 +36,10 @@ def _generation(cell: Cell) -> int | None:
     return whole()(cell.closed(cell.text))  # One digit, which cannot be cut.
 
 
+def _lanes(cell: Cell) -> int | None:
+    return whole("x")(cell if cell.text == "1" else cell.closed(cell.text))  # Only 16 can be cut.
+
+
 _limit = _at_least(_LOWEST_LIMIT_C)
 IDENTITY: dict[str, tuple[Any, ...]] = {  # The model's field: its parser, and names by preference.
     "pci": (values.address, "pci.bus_id"),
@@ -86,8 +90,8 @@ HEALTH: dict[str, tuple[Any, ...]] = {
     "memory_unrepairable": (values.flag, "ecc.unrepairable_memory"),
     "pcie_generation": (_generation, "pcie.link.gen.current", "pcie.link.gen.gpucurrent"),
     "pcie_max_generation": (_generation, "pcie.link.gen.max"),
-    "pcie_width": (whole("x"), "pcie.link.width.current"),
-    "pcie_max_width": (whole("x"), "pcie.link.width.max"),
+    "pcie_width": (_lanes, "pcie.link.width.current"),
+    "pcie_max_width": (_lanes, "pcie.link.width.max"),
     "pcie_replays": (values.error_count, "pcie.replays"),
 }
 ECC = {
@@ -131,11 +135,10 @@ FABRIC_PROBLEMS = {  # What each line says when it is raised, and our name for t
     "summary": {"unhealthy": "unhealthy", "limited capacity": "limited capacity"},
 }
 
-IDENTITY_KEYS = {"index", *(key for _, *keys in IDENTITY.values() for key in keys)}
 KEYS = frozenset(
     (
-        *IDENTITY_KEYS,
-        *(key for _, *keys in HEALTH.values() for key in keys),
+        "index",
+        *(key for _, *keys in (IDENTITY | HEALTH).values() for key in keys),
         *(
             f"{kind}.{part}"
             for kind in ECC.values()

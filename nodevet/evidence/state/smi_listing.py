@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from nodevet.evidence.pieces import Piece
 from nodevet.evidence.state import smi_values as values
 from nodevet.evidence.state.blocks import NO_READING, Cell, piece
+from nodevet.evidence.state.smi_keys import IDENTITY
 from nodevet.evidence.state.smi_sheet import Sheet, gpu_of
 from nodevet.model.gpu import (
     Driver,
@@ -17,7 +18,9 @@ from nodevet.model.gpu import (
     Gpu,
 )
 from nodevet.model.reading import UNTOLD
-from nodevet.model.snapshot import Snapshot
+from nodevet.model.snapshot import Input, Snapshot
+
+MAX_GPUS = 64  # More means samples in time, or several hosts, with nothing to tell them apart.
 
 
 def without_masked_uuids(gpus: Sequence[Gpu]) -> tuple[Gpu, ...]:
@@ -40,9 +43,17 @@ class Listing:
     incomplete: str = ""
 
     def piece(self, form: str) -> Piece:
-        if self.incomplete and not any(sheet.tells_health for sheet in self.sheets):
-            return piece(form, self.first, self.last, Snapshot(), NO_READING)
+        if len(self.sheets) > MAX_GPUS:
+            reason = f"refused: one run of {form} seems to list more than {MAX_GPUS} GPUs"
+            return Piece(Input(name=self.first.file, format=None, incomplete=reason), Snapshot())
         gpus = [gpu_of(sheet) for sheet in self.sheets]
+        printed = [(name, getattr(gpu, name)) for gpu in gpus for name in gpu.cites]
+        if not self.incomplete and any(reading is values.CUT for _, reading in printed):
+            self.incomplete = "its last value may be cut"
+        if self.incomplete and all(
+            name in IDENTITY or each is values.CUT for name, each in printed
+        ):
+            return piece(form, self.first, self.last, Snapshot(), NO_READING)
         if len(gpus) == self.attached:  # The whole list, which is in the order of the index.
             gpus = [replace(gpu, index=index) for index, gpu in enumerate(gpus)]
         versions: dict[str, Any] = {

@@ -116,12 +116,11 @@ def _unseen(entry: _Entry, entries: list[_Entry], at_end: bool) -> list[int]:
         for e in entries
         if e is not entry and e.name == entry.name and e.states and not e.elided
     ]
-    lowest = 0 if entry.elided else entry.links[-1]
-    return [
-        i
-        for i in range(lowest, max(like, default=entry.links[-1] + 1) + 1)
-        if i not in entry.states
-    ]
+    last = entry.links[-1]
+    has_down = any(_state(cell) is LinkState.DOWN for cell in entry.states.values())
+    # With no sibling to go by, one more link stands for any number, but must not excuse a down one.
+    highest = max(like, default=last if has_down and last + 1 in _LINK_COUNTS else last + 1)
+    return [i for i in range(0 if entry.elided else last, highest + 1) if i not in entry.states]
 
 
 def _how_cut(entries: list[_Entry]) -> str:

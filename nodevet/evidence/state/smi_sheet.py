@@ -14,7 +14,6 @@ from nodevet.evidence.state.smi_keys import (
     FABRIC_PROBLEMS,
     HEALTH,
     IDENTITY,
-    IDENTITY_KEYS,
     KEYS,
     REASON_BITS,
     REASONS,
@@ -70,19 +69,20 @@ class Sheet:
     def get(self, key: str, parse: Parser[T]) -> Reading[T]:
         return values.reading(self.cells[key], parse) if key in self.cells else UNTOLD
 
-    @property
-    def tells_health(self) -> bool:
-        return bool(self.errors) or any(
-            key not in IDENTITY_KEYS and not cell.open for key, cell in self.cells.items()
-        )
-
 
 _Found = tuple[Any, Cell | None]  # A reading, and the cell to cite for it.
 
 
 def _best(sheet: Sheet, parse: Parser[Any], *keys: str) -> _Found:
-    found = [(sheet.get(key, parse), sheet.cells[key]) for key in keys if key in sheet.cells]
-    return min(found, key=lambda each: isinstance(each[0], Missing), default=(UNTOLD, None))
+    """The first of these that has a value, or else the first that is there."""
+    found: _Found = UNTOLD, None
+    for key in keys:
+        if cell := sheet.cells.get(key):
+            reading = values.reading(cell, parse)
+            if not isinstance(reading, Missing):
+                return reading, cell
+            found = found if found[1] else (reading, cell)
+    return found
 
 
 def _ecc(sheet: Sheet, kind: str) -> _Found:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import TypeAlias
 
 from nodevet.evidence.state.blocks import Cell
@@ -47,6 +48,7 @@ _VERSION = re.compile(r"[0-9]{1,4}(?:\.[0-9]{1,4}){1,2}")
 _MAX_QUOTED = 80
 
 
+@lru_cache(maxsize=1024)
 def absence(text: str) -> Missing | None:
     """Why there is no value, if that is what the text says."""
     message = text.strip("[]<> ")
@@ -84,7 +86,12 @@ def whole(unit: str = "", scale: int = 1) -> Parser[int]:
 
 def degrees(cell: Cell) -> int | None:
     """The newest drivers print fractions."""
-    text = _without_unit(cell, "C").removesuffix("°").replace(",", ".")
+    is_whole = re.fullmatch("[2-9][0-9]", cell.text)  # Nothing is ten times as hot.
+    text = (
+        _without_unit(cell.closed(cell.text) if is_whole else cell, "C")
+        .removesuffix("°")
+        .replace(",", ".")
+    )
     return round(float(text)) if re.fullmatch(r"[-+]?[0-9]{1,3}(?:\.[0-9]+)?", text) else None
 
 

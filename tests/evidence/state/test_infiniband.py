@@ -59,6 +59,11 @@ def test_roce_addresses_are_spelt_as_in_sysfs():
     assert snapshot(text).nics[1].ports[0].gids == (GID, "0000:" * 5 + "ffff:0a01:0203")
 
 
+def test_free_form_capabilities_do_not_end_an_adapter():
+    text = edited("ibv_devinfo.txt", "XRC\n", "XRC\n" + "\tlog max atomic inline  5\n" * 9)
+    assert [nic.ports[0].lid for nic in snapshot(text).nics] == [310, 311]
+
+
 def test_the_default_gid_says_nothing_of_an_ethernet_port():
     assert (
         snapshot(edited("ibstatus.txt", "InfiniBand", "Ethernet")).nics[1].ports[0].gids == UNTOLD

@@ -21,6 +21,7 @@ def decimal_commas(text):
     [
         pytest.param(TEXT, id="as printed"),
         pytest.param(NOUNITS, id="nounits"),
+        pytest.param(HEADER.replace("_", " ").title() + "".join(ROWS), id="retyped header"),
         pytest.param(TEXT.replace(", ", "\t"), id="tabs"),
         pytest.param(decimal_commas(NOUNITS), id="semicolons and decimal commas"),
         pytest.param(
@@ -77,6 +78,19 @@ def test_remapped_rows_query():
 def test_a_loop_gives_the_last_sample():
     text = TEXT * 3 + ROWS[0].replace(" 44,", " 47,")
     assert [gpu.temperature_c for gpu in snapshot(text).gpus] == [47, 31]
+
+
+def test_a_slowdown_in_the_middle_of_a_loop_is_kept():
+    text = TEXT + ROWS[0].replace("0004,", "0088,") + "".join(ROWS)
+    assert problems(text) == [("gpu.power-brake", "GPU 0")]
+    assert snapshot(text).gpus[0].cite("clock_reasons") == "saved:4"
+
+
+def test_a_last_value_with_no_line_end_counts_unless_it_may_be_cut():
+    assert snapshot(TEXT.removesuffix("16\n") + "4").gpus[1].pcie_width == 4
+    node = snapshot(TEXT.removesuffix("6\n"))
+    assert node.gpus[1].pcie_width.why is Why.ABSENT
+    assert node.inputs[0].incomplete == "its last value may be cut"
 
 
 def test_a_loop_with_only_timestamps():

@@ -42,6 +42,11 @@ def test_a_link_that_is_not_listed_is_down_unless_the_writer_left_it_out():
     assert problems(edited(STATUS, line, "...\n")) == []
 
 
+def test_one_gpu_alone_with_one_link_down():
+    text = edited(STATUS, "Link 2: 25.781 GB/s", "Link 2: <inactive>")
+    assert problems(text[text.index("GPU 1:") :]) == [("nvlink.down", "GPU 1")]
+
+
 def test_all_links_inactive():
     first, second, _ = sample(STATUS).partition("GPU 1:")
     text = f"{first}{second} Tesla V100-SXM2-32GB (UUID: GPU-x)\n"

@@ -266,6 +266,11 @@ def test_other_programs_with_like_labels_are_not_gpus():
     assert snapshot(text).gpus == UNTOLD
 
 
+def test_more_nameless_gpus_than_a_node_has_are_refused():
+    assert len(snapshot("GPU Current Temp : 40 C\n" * 64).gpus) == 64
+    assert "more than 64 GPUs" in snapshot("GPU Current Temp : 40 C\n" * 65).inputs[0].incomplete
+
+
 def test_xml_on_one_line_or_without_its_root():
     text = sample("query.xml")
     expected = [told(gpu) for gpu in snapshot(text).gpus]
