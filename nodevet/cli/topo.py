@@ -8,8 +8,14 @@ import typer
 
 from nodevet.cli import console
 from nodevet.cli.exits import Format, exit_code
-from nodevet.cli.live_options import DEFAULT_TIMEOUT_S, ConfigOption, RootOption, TimeoutOption
-from nodevet.cli.sources import DemoOption, EvidenceArgument, Source
+from nodevet.cli.live_options import (
+    DEFAULT_TIMEOUT_S,
+    ConfigOption,
+    ProfileOption,
+    RootOption,
+    TimeoutOption,
+)
+from nodevet.cli.sources import DemoOption, EvidenceArgument, Source, settings_for
 from nodevet.model.errors import InputError
 from nodevet.model.findings import Report, Verdict
 
@@ -33,6 +39,7 @@ def topo(
     ] = None,
     timeout: TimeoutOption = DEFAULT_TIMEOUT_S,
     config: ConfigOption = None,
+    profile: ProfileOption = None,
     root: RootOption = None,
     demo: DemoOption = False,
 ) -> None:
@@ -51,12 +58,12 @@ def topo(
     if svg not in (None, "-"):
         _refuse_to_overwrite(str(svg))
     source = Source(evidence or (), root, demo, timeout, context.obj.started)
-    settings = source.settings(config)
+    settings = source.settings(config, profile)
     everything = [Graph(snapshot) for snapshot in source.snapshots()]
     graphs = [graph for graph in everything if graph.parts or graph.numa_nodes]
     if not graphs:
         if as_json and everything:
-            _show_json(everything[0], _judged(everything[0], settings))
+            _show_json(everything[0], _judged(everything[0], settings, config))
         console.tell(_why_nothing(everything) if evidence else "could read no device or NUMA node")
         raise typer.Exit(exit_code(Verdict.UNKNOWN, Format.TEXT))
     if len(graphs) > 1 and (as_json or svg is not None):
@@ -67,7 +74,7 @@ def topo(
             f"{'--json' if as_json else '--svg'} shows one node, and the evidence has {hosts}",
             help="give one host's files at a time",
         )
-    judged = [(graph, _judged(graph, settings)) for graph in graphs]
+    judged = [(graph, _judged(graph, settings, config)) for graph in graphs]
     if svg is not None:
         _write_svg(svg, *judged[0])
     if as_json:
@@ -76,13 +83,15 @@ def topo(
         _show_text(judged, matrix)
 
 
-def _judged(graph: "Graph", settings: "Settings") -> Report:
-    from nodevet.checks.all_rules import CHECKS
+def _judged(graph: "Graph", settings: "Settings", config: str | None) -> Report:
+    from nodevet.checks.all_rules import checks_for
     from nodevet.checks.engine import judge
     from nodevet.rules.rule_docs import matching_rules
 
-    rules = set(CHECKS) - matching_rules(settings.ignore.rules, CHECKS, "ignore.rules")
-    return judge(graph.snapshot, settings, rules)
+    own = settings_for(graph.snapshot, settings, given=config is not None)
+    checks = checks_for(own)
+    rules = set(checks) - matching_rules(own.ignore.rules, checks, "ignore.rules")
+    return judge(graph.snapshot, own, rules)
 
 
 def _why_nothing(graphs: "list[Graph]") -> str:

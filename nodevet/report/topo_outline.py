@@ -12,6 +12,7 @@ from nodevet.topology.graph import Graph, Link, Part, PathClass
 from nodevet.topology.parts import bus_order, unlisted_nics
 
 _DEEPEST_SWITCH = 8
+_WHOLE_NODE = ("host", "node")  # Such a finding may give one device as its example.
 _GROUPS = (
     (PathClass.PHB, "one host bridge (PHB)"),
     (PathClass.PXB, "switches (PXB)"),
@@ -190,6 +191,8 @@ class _Builder:
 
     def place_of(self, finding: Finding) -> Branch:
         name, address = finding.subject.device, finding.subject.pci or ""
+        if name in _WHOLE_NODE:
+            return self.root
         named = self._by_name.get(name) or self._by_name.get(name.rpartition(":")[0])
         if named and (not address or named.address in (None, address)):
             return named
@@ -197,9 +200,9 @@ class _Builder:
             return found
         if device := self._graph.pci.devices.get(address):
             numa = self._graph.pci.numa_node(address)
-            return self.attach(
-                Part(f"{device.role.value} {address}", device.role, None, address, numa)
-            )
+            in_use = any(other.parent == address for other in self._graph.pci.devices.values())
+            kind = "empty port" if device.role is Role.BRIDGE and not in_use else device.role.value
+            return self.attach(Part(f"{kind} {address}", device.role, None, address, numa))
         return self.root
 
 

@@ -77,11 +77,9 @@ def lanes(link: Link) -> str:
 
 def mark(finding: Finding, branch: Branch) -> str:
     """Names the finding's subject unless it is the very thing that it is drawn on."""
-    subject = finding.subject
-    names = (branch.title, branch.part.label if branch.part else None)
-    port = subject.device.startswith(f"{branch.title}:")
-    itself = subject.device in names or (subject.pci and subject.pci == branch.address and not port)
-    return finding.summary if itself else f"{subject.device}: {finding.summary}"
+    name, address = finding.subject.device, branch.address
+    itself = name == branch.title or (address and name.endswith(address))
+    return finding.summary if itself else f"{name}: {finding.summary}"
 
 
 def fabric_links(graph: Graph) -> dict[Part, int]:

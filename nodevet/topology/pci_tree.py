@@ -32,7 +32,9 @@ class PciTree:
         """
         found = []
         above = self.ancestors(address)
-        below_is_port = False
+        start = self.devices.get(address)
+        is_port = start is not None and start.role is Role.BRIDGE and not start.whole_switch
+        below_is_port = is_port and len(above) % 2 == 0  # It is a downstream port itself.
         for bridge in above:
             device = self.devices.get(bridge)
             is_root_port = device is not None and bridge == above[-1]

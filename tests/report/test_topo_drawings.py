@@ -118,8 +118,10 @@ def test_a_downstream_ports_finding_is_marked_on_its_device_and_names_the_port(n
 def test_an_empty_slot_is_drawn_if_it_has_a_finding(node):
     port = Graph(node.world.snapshot).pci.ancestors(node.address(1))[0]
     graph, report = judged(node.change("gpu 1", remove=True), finding("slot 4", port))
-    assert f"PCIe bridge {port}" in marked(tree(graph, report))
+    assert f"empty port {port}" in marked(tree(graph, report))
     assert port in texts(as_svg(graph, report))
+    families = ([c.title for c in b.children] for b in outline(graph, report.findings).walk())
+    assert ["mlx5_1", "empty port"] in families
 
 
 def test_an_adapter_with_no_rdma_device_is_still_drawn(node):

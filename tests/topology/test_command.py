@@ -82,6 +82,13 @@ def test_the_configs_ignored_rules_are_not_marked(node):
     assert node.run("topo", *config).stdout.startswith("PASS")
 
 
+def test_a_profile_is_judged_against_as_in_check(rig):
+    node = rig("hgx-h100-4")
+    drawn = json.loads(node.run("topo", "--json", "--profile", "dgx-h100").stdout)
+    assert drawn["verdict"] == "fail"
+    assert drawn["findings"] == node.check("--profile", "dgx-h100").findings
+
+
 @pytest.mark.parametrize("options", [(), ("--matrix",), ("--svg", "-")])
 def test_the_demo_says_that_it_is_simulated(options):
     assert "(simulated)" in command.run("topo", "--demo", *options).stdout
