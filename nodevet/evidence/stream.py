@@ -40,7 +40,11 @@ def read_stream(stream: BinaryIO, name: str, since: float | None) -> list[Piece]
         pieces = [*logs.pieces(report.is_cut_in_dmesg), *output.pieces()]
         pieces[:0] = report.pieces(name, {piece.snapshot.hostname for piece in pieces})
         silent = labelled.keys() - {None, *(piece.snapshot.hostname for piece in pieces)}
-        pieces += [_unread(name, "", host) for host in labelled if host in silent]
+        pieces += [
+            _unread(name, f"nothing that {host} gave was recognised", host)
+            for host in labelled
+            if host in silent
+        ]
         pieces = _for_each_host(pieces)
     except OverLimit as error:
         return [_unread(name, refusal or f"refused: {error}")]

@@ -31,6 +31,7 @@ def by_host(*files):
     [
         [f"gpu1: {dmesg(9, LOST)}", f"gpu2: {dmesg(5, APP)}"],
         ["$ pdsh -a dmesg", f"gpu1: {LOST}", f"gpu2: {APP}"],
+        [f"gpu1: /var/log/kern.log:{LOST}", f"gpu2: syslog.1:4:{syslog(STAMP, APP, host='x')}"],
         [RULE, "gpu1", RULE, dmesg(9, LOST), RULE, "gpu2", RULE, dmesg(5, APP)],
         ["gpu1 | CHANGED | rc=0 >>", dmesg(9, LOST), "gpu2 | CHANGED | rc=0 >>", dmesg(5, APP)],
         ["[1] 10:00:00 [SUCCESS] gpu1", LOST, "[2] 10:00:00 [SUCCESS] gpu2", APP],

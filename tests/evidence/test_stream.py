@@ -202,3 +202,9 @@ def test_mangled_log_never_crashes_the_reader(seed):
             at = chance.randrange(len(data))
             data[at : at + chance.randrange(9)] = chance.choice([b"", b"\xff", b"9", b"\n", b"["])
         assert all(snapshot.inputs for snapshot in read(bytes(data), TEXT))
+
+
+@pytest.mark.parametrize("unit", ["\n", " \n", "log-", "SXid (", "a/", "NVRM: Xid (\n"])
+def test_repetitive_input_is_no_trap_for_a_pattern(unit):
+    """Each of these takes minutes if a pattern goes back over what it has read."""
+    assert codes(read_one([LOST, unit * (400_000 // len(unit))])) == [79]

@@ -9,7 +9,7 @@ import msgspec
 
 from nodevet.evidence.logs.wrappers import Entry, Writer, hostname, writer_of
 
-FIELD_A_LINE = re.compile(r'^\s*(?:"MESSAGE" ?: |MESSAGE=)', re.M)
+FIELD_A_LINE = re.compile(r'^[ \t]{0,16}(?:"MESSAGE" ?: |MESSAGE=)', re.M)
 _FIELD = re.compile(r'\s*(?:"([A-Z_]+)" ?: (.*?),?|([A-Z_][A-Z_0-9]*)=(.*))$')
 _VERBOSE_HEAD = re.compile(r"(\S{2,4} \d{4}-\d\d-\d\d [\d:.]+ \S+) \[s=")
 

@@ -89,23 +89,30 @@ def unwrap(line: str) -> Entry:
         return Entry(line[match.end() :], _KERNEL, stamp, seconds, hostname(host))
     if entry := _unwrap(line):
         return entry
+    file, line, entry = _past_prefixes(line)
+    return replace(entry or _embedded(line), file=file)
+
+
+def _past_prefixes(line: str) -> tuple[str, str, Entry | None]:
+    """The file that grep names, the rest of the line, and that as a log line if it is one."""
     line = line.strip()
     if line.startswith("|"):
         line = line.strip("| ")
     file = ""
-    if grep := _GREP.match(line):
+    if grep := _GREP.match(line, 0, 400):
         file, line = grep[1], line[grep.end() :].lstrip()
     entry = _unwrap(line)
     if entry is None and (number := _LINE_NUMBER.match(line)):
         entry = _unwrap(line[number.end() :].lstrip())
-    return replace(entry or _embedded(line), file=file)
+    return file, line, entry
 
 
 def is_log_line(line: str) -> bool:
     line = line.lstrip()
-    if line.startswith('{"'):
-        return '"MESSAGE"' in line
-    return (entry := _unwrap(line)) is not None and entry.writer is not Writer.UNKNOWN
+    if line.startswith(('{"', '"MESSAGE"', "MESSAGE=")):
+        return "MESSAGE" in line
+    entry = _unwrap(line) or _past_prefixes(line)[2]
+    return entry is not None and entry.writer is not Writer.UNKNOWN
 
 
 def is_worded_as_a_log(text: str) -> bool:
