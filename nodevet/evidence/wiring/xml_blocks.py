@@ -124,4 +124,5 @@ def _parse(builder: _Builder, first: str, lines: Sequence[Line], start: int) -> 
         return builder.at, str(stop)
     except expat.ExpatError as error:
         return builder.at, f"the XML is broken ({expat.ErrorString(error.code)})"
-    return len(lines) - 1, "the XML is cut short"
+    last = next(at for at in range(len(lines) - 1, start - 1, -1) if lines[at].text.strip())
+    return last, "the XML is cut short"

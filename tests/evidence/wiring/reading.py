@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from nodevet.checks.engine import judge
 from nodevet.evidence.pieces import Line, Text
 from nodevet.evidence.wiring import FORMATS
@@ -31,7 +33,7 @@ def devices(content):
 
 def problems(content):
     """Rule, severity and device of each finding above info, piece by piece."""
-    reports = [judge(piece.snapshot, Settings()) for piece in pieces(content)]
+    reports = [judge(replace(read, inputs=(at,)), Settings()) for at, read in pieces(content)]
     assert not [gap for report in reports for gap in report.not_checked if "crash" in gap.reason]
     found = (finding for report in reports for finding in report.findings)
     named = {(each.rule, each.severity.value, each.subject.device) for each in found}
