@@ -146,7 +146,7 @@ def _by_socket(declared: AffinityRule, node: Node) -> Iterator[Outcome]:
     # Beyond one for each GPU, extra ports on one side are storage or spares.
     best = min(max(have[socket] / demand[socket] for socket in sockets), 1)
     for socket in sockets:
-        wanted = round(best * demand[socket]) if declared.balanced else declared.count
+        wanted = int(best * demand[socket] + 1e-9) if declared.balanced else declared.count
         if have[socket] >= wanted:
             yield PASS
         elif not declared.advisory and (unread := _unread(declared, node)) is not None:

@@ -105,13 +105,13 @@ def switch_count(node: Node) -> Iterator[Outcome]:
 @gpu_rule("nvlink.clique")
 def clique(gpu: Gpu, node: Node) -> Outcome:
     def domain(each: Gpu) -> str | None:
-        joined = isinstance(each.fabric, Fabric) and each.fabric.state is FabricState.COMPLETED
-        if not isinstance(each.fabric, Fabric) or not joined or not each.fabric.cluster.strip("0-"):
-            return None  # A board with switches of its own belongs to no cluster.
+        if not isinstance(each.fabric, Fabric) or each.fabric.clique is None or each.fabric.error:
+            return None
         return f"clique {each.fabric.clique} of cluster {each.fabric.cluster}"
 
-    own = domain(gpu)
-    if own is None:
+    own, model = domain(gpu), node.model(gpu)
+    # On a board with switches of its own, cliques are partitions that the operator has made.
+    if own is None or model is None or model.form != "superchip":
         return NOT_APPLICABLE
     usual = commonest(filter(None, map(domain, node.gpus)))
     if own == usual:

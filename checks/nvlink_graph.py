@@ -37,11 +37,13 @@ def whole_and_symmetric(node: Node) -> Iterator[Outcome]:
     elif (
         graph.reaches and not node.is_complete("gpus") and isinstance(node.snapshot.wiring, Missing)
     ):
-        yield from (PASS, *_one_sided(node))
+        yield PASS
+        yield from _one_sided(node)
     else:
         pairs = {pair: count for pair, count in pairs.items() if set(pair) <= set(gpus)}
         faults = _one_sided(node) or [*_uneven(node, gpus, pairs)] or _misshapen(node, gpus, pairs)
-        yield from (PASS if pairs else NOT_APPLICABLE, *faults)
+        yield PASS if pairs else NOT_APPLICABLE
+        yield from faults
 
 
 def _source(node: Node) -> str:

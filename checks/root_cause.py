@@ -29,7 +29,16 @@ _RESTATES = ("baseline.degraded", "baseline.missing", "gpu.recovery-action")
 def fold_by_cause(findings: Findings, node: Node) -> Findings:
     serious = [finding for finding in findings if finding.severity is not Severity.INFO]
     if len(serious) > 1:
-        for fold in (_switch, _fabric_manager, _nvswitch, _mesh, _ports, _absent_part, _same_part):
+        for fold in (
+            _switch,
+            _fabric_manager,
+            _nvswitch,
+            _mesh,
+            _ports,
+            _counts,
+            _absent_part,
+            _same_part,
+        ):
             serious = fold(serious, node)
     return serious + [finding for finding in findings if finding.severity is Severity.INFO]
 
@@ -183,10 +192,16 @@ def _ports(findings: Findings, node: Node) -> Findings:
 
 
 def _is_local(cause: Finding, effect: Finding, node: Node) -> bool:
-    switch = node.pci.outermost_switch(effect.subject.pci or "")
-    if effect.rule in ("ib.count", "affinity.nic-balance") or not switch or not cause.subject.pci:
+    roots = [node.pci.ancestors(each.subject.pci or "")[-1:] for each in (cause, effect)]
+    if effect.rule in ("ib.count", "affinity.nic-balance") or not all(roots):
         return not effect.rule.startswith("site.")
-    return switch == node.pci.outermost_switch(cause.subject.pci)
+    return roots[0] == roots[1]
+
+
+def _counts(findings: Findings, node: Node) -> Findings:
+    """One count that falls short puts others out."""
+    effects = {"gpu.count": "affinity.nic-balance", "ib.count": "ib.rail-missing"}
+    return _each_cause(findings, effects, lambda cause, f: f.rule == effects[cause.rule])
 
 
 def _absent_part(findings: Findings, node: Node) -> Findings:

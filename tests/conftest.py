@@ -23,6 +23,20 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if item not in second_tier]
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """The second tier may skip only for want of the corpus."""
+    report = yield
+    if (
+        report.skipped
+        and item.get_closest_marker("system")
+        and "corpus" not in str(report.longrepr)
+    ):
+        report.outcome = "failed"
+        report.longrepr = f"a system test may not be skipped: {report.longrepr}"
+    return report
+
+
 @pytest.fixture
 def rig(tmp_path):
     """Makes a simulated node from a built-in scenario."""

@@ -7,6 +7,7 @@ import typer
 
 from nodevet.cli import console
 from nodevet.cli.completion import complete_rule
+from nodevet.cli.rules import SiteConfigOption, all_rule_docs
 from nodevet.model.errors import InputError, nearest_spelling
 from nodevet.report.page import Page
 
@@ -26,6 +27,7 @@ def explain(
             autocompletion=complete_rule,
         ),
     ],
+    config: SiteConfigOption = None,
 ) -> None:
     """Say what an Xid or a rule means, whose fault it is, how to confirm it and what to do."""
     name = " ".join(what).strip().lower()
@@ -35,7 +37,7 @@ def explain(
         switch = match[1] == "sxid" or (match[1] is None and code >= _FIRST_SXID)
         _explain_code(page, "sxid" if switch else "xid", code)
     else:
-        _explain_rule(page, name)
+        _explain_rule(page, name, config)
     console.show(page)
 
 
@@ -45,10 +47,8 @@ def _row(page: Page, label: str, *texts: str, commands: bool = False) -> None:
         (page.unwrapped if commands else page.line)(text, lead, style="heading")
 
 
-def _explain_rule(page: Page, rule: str) -> None:
-    from nodevet.rules.rule_docs import rule_docs
-
-    docs = rule_docs()
+def _explain_rule(page: Page, rule: str, config: str | None) -> None:
+    docs = all_rule_docs(config)
     if rule not in docs:
         raise InputError(f"{rule!r} is no rule or Xid number", help=nearest_spelling(rule, docs))
     doc = docs[rule]

@@ -1,20 +1,38 @@
 """nodevet rules"""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from nodevet.cli import console
+from nodevet.cli.live_options import load_settings
+
+if TYPE_CHECKING:
+    from nodevet.rules.rule_docs import RuleDoc
+
+SiteConfigOption = Annotated[
+    str | None, typer.Option(metavar="FILE", help="A config whose own rules to include.")
+]
 
 
-def rules(as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False) -> None:
+def all_rule_docs(config: str | None) -> "dict[str, RuleDoc]":
+    """Ours, and those that the site's config adds."""
+    from nodevet.rules.rule_docs import rule_docs
+
+    settings = load_settings(config, None)
+    return rule_docs() | {name: each.doc for name, each in settings.affinity.items()}
+
+
+def rules(
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    config: SiteConfigOption = None,
+) -> None:
     """List every rule, with its usual severity."""
     import msgspec
 
     from nodevet.report.as_json import SCHEMA, dump
-    from nodevet.rules.rule_docs import rule_docs
 
-    docs = rule_docs()
+    docs = all_rule_docs(config)
     if as_json:
         entries = [{"rule": rule, **msgspec.to_builtins(doc)} for rule, doc in docs.items()]
         console.show(dump({"schema": SCHEMA, "rules": entries}))

@@ -8,6 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from nodevet.model.errors import InputError
+from nodevet.model.gpu import Gpu, LinkState, NvLink
 from nodevet.model.pci import Role, card_of
 from nodevet.model.reading import Missing, Why, value_or
 from nodevet.model.snapshot import Snapshot
@@ -83,6 +84,8 @@ class World:
                 address = self._above(str(address), _STEPS_UP[words[2]])
             if section == "pci" or (words[2:] and words[2] in _STEPS_UP):
                 self._change_pci(str(address), change)
+            elif change.remove and words[2:3] == ["link"]:
+                self._cut_link(part, int(words[3]))
             elif change.remove and address:
                 self._change_pci(address, change)
             else:
@@ -143,6 +146,26 @@ class World:
         self._rewrite("pci", lambda device: None if device.address in gone else device)
         for section in ("gpus", "nics", "nvme"):
             self._rewrite(section, lambda part: None if part.pci in gone else part)
+        self._take_down(lambda gpu, link: link.far_pci in gone)
+
+    def _cut_link(self, gpu: Gpu, number: int) -> None:
+        far = value_or(gpu.nvlinks, ())[number].far_pci
+        self._take_down(lambda each, link: each.pci == gpu.pci and link.index == number)
+        for peer in (each for each in self._members("gpus") if each.pci == far):
+            back = next(link for link in peer.nvlinks if link.far_pci == gpu.pci)
+            self._take_down(lambda each, link: link is back)  # noqa: B023
+
+    def _take_down(self, is_cut: Callable[[Gpu, NvLink], bool]) -> None:
+        def edit(gpu: Gpu) -> Gpu:
+            links = (
+                NvLink(source=x.source, index=x.index, state=LinkState.DOWN)
+                if is_cut(gpu, x)
+                else x
+                for x in value_or(gpu.nvlinks, ())
+            )
+            return replace(gpu, nvlinks=tuple(links))
+
+        self._rewrite("gpus", edit)
 
     def _happen(self, change: Change, address: str | None) -> None:
         if change.call:

@@ -2,7 +2,8 @@ import pytest
 
 from nodevet.sim.scenario import scenario_names
 
-HEALTHY = [name for name in scenario_names() if name != "demo"]
+# Those named after a maker's machine differ only in their profile, which test_profiles covers.
+HEALTHY = [name for name in scenario_names() if not name.startswith(("demo", "dell", "dgx-1"))]
 
 
 @pytest.mark.parametrize("name", HEALTHY)
