@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from datetime import datetime, timezone
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -11,12 +12,13 @@ from nodevet.evidence.logs.wrappers import Entry, Writer, hostname, writer_of
 
 FIELD_A_LINE = re.compile(r'^[ \t]{0,16}(?:"MESSAGE" ?: |MESSAGE=)', re.M)
 _FIELD = re.compile(r'\s*(?:"([A-Z_]+)" ?: (.*?),?|([A-Z_][A-Z_0-9]*)=(.*))$')
+_OBJECT = msgspec.json.Decoder(dict[str, Any])
 _VERBOSE_HEAD = re.compile(r"(\S{2,4} \d{4}-\d\d-\d\d [\d:.]+ \S+) \[s=")
 
 
 def from_json(line: str) -> Entry | None:
     try:
-        fields = msgspec.json.decode(line.strip("\x1e \t,"), type=dict[str, Any])
+        fields = _OBJECT.decode(line.strip("\x1e \t,"))
     except (msgspec.DecodeError, RecursionError):
         return None
     return _entry(fields)
@@ -52,10 +54,15 @@ class Records:
         self._fields = {"stamp": head[1]} if head else {}
 
 
+@lru_cache(maxsize=1)
+def _stamp(second: int) -> str:
+    return datetime.fromtimestamp(second, timezone.utc).isoformat()
+
+
 def _entry(fields: dict[str, Any]) -> Entry | None:
     def text(name: str) -> str:
         value = fields.get(name)
-        return str(value) if isinstance(value, str | int) else ""
+        return str(value) if isinstance(value, (str, int)) else ""
 
     def seconds(name: str) -> float | None:
         value = text(name)
@@ -75,7 +82,7 @@ def _entry(fields: dict[str, Any]) -> Entry | None:
         writer = Writer.UNKNOWN
     stamp = text("stamp")
     if (time := seconds("__REALTIME_TIMESTAMP")) is not None:
-        stamp = datetime.fromtimestamp(time, timezone.utc).isoformat(timespec="seconds")
+        stamp = _stamp(int(time))
     uptime = seconds("__MONOTONIC_TIMESTAMP")
     logged = seconds("_SOURCE_MONOTONIC_TIMESTAMP")
     return Entry(

@@ -52,7 +52,8 @@ _SYSLOG = re.compile(
     rf"({_SYSLOG_STAMP}) +(?:({_HOST}) +)??(?:[a-z]+\d?\.[a-z]+ )?"
     rf"(?:{_TAG}|(kernel) - - - )(?:{_UPTIME})?"
 )
-# The commonest form by far, which this reads in a third of the time.
+# The forms that storms come in, which these read in a third of the time.
+_PLAIN_DMESG = re.compile(r"\[ *([0-9]{1,9}\.[0-9]{6})\] (?=NVRM: )")
 _PLAIN_SYSLOG = re.compile(
     rf"([A-Z][a-z][a-z] [ 0-9][0-9] [0-9:]{{8}}|[0-9-]{{10}}T[0-9:.+-]{{8,22}}) ({_HOST}) kernel: "
     rf"(?:{_UPTIME})?"
@@ -83,7 +84,12 @@ _KERNEL_TAGS = frozenset({"kernel", "kern", "vmunix", "NVRM", "mce"})
 
 def unwrap(line: str) -> Entry:
     """A line in no wrapper that we know is its own message."""
-    if match := _PLAIN_SYSLOG.match(line):
+    if line[:1] == "[":
+        if match := _PLAIN_DMESG.match(line):
+            return Entry(line[match.end() :], _KERNEL, "", float(match[1]))
+    elif line.startswith("NVRM: "):
+        return Entry(line, _KERNEL)
+    elif match := _PLAIN_SYSLOG.match(line):
         stamp, host, uptime = match.groups()
         seconds = float(uptime) if uptime else None
         return Entry(line[match.end() :], _KERNEL, stamp, seconds, hostname(host))
@@ -141,11 +147,11 @@ def writer_of(tag: str) -> Writer:
 def _unwrap(line: str) -> Entry | None:
     if line[:1] == "[":
         return _bracketed(line)
+    if record := parse_record(line):
+        writer = _KERNEL if record.from_kernel else Writer.USER
+        return Entry(record.text, writer, "", record.uptime_s)
     if match := _SYSLOG.match(line):
         return _syslog(line, match)
-    if record := parse_record(line):
-        writer = Writer.KERNEL if record.from_kernel else Writer.USER
-        return Entry(record.text, writer, "", record.uptime_s)
     if match := _LEVEL.match(line):
         return _levelled(line[match.end() :], match)
     if (match := _STAMP.match(line)) and (match[2] or _DMESG_ISO.match(line)):
