@@ -26,7 +26,8 @@ _KIND_BY_NAME = {
 }
 _VERSION = re.compile(r"(?:version|firmware|firmware_rev|fw_ver|bios|kernel|osrelease)$")
 _HARDWARE_WORDS = re.compile(
-    r"\.(?:driver|modules|vendor|product|model|source|architecture|area|complete|rules)$"
+    r"\.(?:driver|modules|vendor|product|model|architecture|area|complete|rules|kind|needs)$"
+    r"|^\w+\.source$"
     r"|^(?:Gpu|Nic|PciDevice|NvmeController|MemoryController)\.name$"
 )
 _PLAIN_WORDS = "gpu node root host user nvidia localhost none linux fail warn info"

@@ -44,7 +44,7 @@ def capture(
     from nodevet.agent.capture.pack import pack
     from nodevet.agent.capture.summary import summarise
     from nodevet.agent.saved.bundle import captured_settings
-    from nodevet.checks.all_rules import CHECKS
+    from nodevet.checks.all_rules import checks_for
     from nodevet.checks.engine import judge
     from nodevet.rules.rule_docs import matching_rules
 
@@ -58,7 +58,8 @@ def capture(
         from nodevet.agent.capture.anonymize import anonymize as replace_identifiers
 
         taken = replace_identifiers(taken)
-    rules = set(CHECKS) - matching_rules(settings.ignore.rules, CHECKS, "ignore.rules")
+    known = checks_for(settings)
+    rules = set(known) - matching_rules(settings.ignore.rules, known, "ignore.rules")
     report = judge(taken.snapshot, captured_settings(taken.snapshot), rules)
     summary = summarise(taken, report)
     bundle = pack(taken, report, summary)

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from nodevet.agent.capture.pseudonyms import Pseudonyms
 from nodevet.agent.capture.vpd import parse_vpd
 from tests.agent.capture.bundles import FAULTS, capture, members_of, write
-from tests.rig.command import check
+from tests.rig.command import check, run
 
 VPD_FIELDS = b"PN\x0eMCX75310AAS-NESN\x0cMT2243XZ0ABCVU\x10MT2243XZ0ABCMLNXYA\x09ASSET4711RV\x01\0"
 VPD = b"\x82\x0a\x00ConnectX-7\x90" + len(VPD_FIELDS).to_bytes(2, "little") + VPD_FIELDS + b"\x78"
@@ -123,6 +123,22 @@ def test_a_gpu_that_the_config_ignores_by_uuid_stays_ignored(node):
     bundle, _ = capture(node, "--anonymize", *config)
     assert not re.search(b"abcdef12|fedcba98", gzip.decompress(bundle.read_bytes()))
     assert check(bundle).json["ignored"] == ["GPU 3", "mlx5_1"]
+
+
+def test_a_baseline_and_site_rules_travel_without_their_identifiers(rig):
+    golden, node = rig(hostname="okapi3"), rig(hostname="zebra17")
+    golden.set("gpu 0", serial="1650123456789")
+    baseline = golden.folder / "okapi3.toml"
+    saved = run("baseline", "save", baseline, "--root", golden.root, env=golden.environment())
+    assert saved.returncode == 0
+    node.set("nic mlx5_*", firmware="28.39.1002")
+    config = node.config(f'profile = "{baseline}"\n[affinity.rails]\ncount = 2\nwithin = "PIX"')
+    bundle, _ = capture(node, "--anonymize", *config)
+    assert not re.search(b"okapi|zebra|1650123456789", gzip.decompress(bundle.read_bytes()))
+    live = node.check(*config)
+    assert {"site", "baseline"} <= {finding["rule"].partition(".")[0] for finding in live.findings}
+    assert outcome(check(bundle)) == outcome(live)
+    assert json.loads(members_of(bundle)["report.json"])["rules"] == live.json["rules"]
 
 
 def test_stand_ins_agree_within_a_capture_and_never_between_two(node):
