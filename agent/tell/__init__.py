@@ -1,0 +1,1 @@
+"""What the agent tells the outside: metrics, the journal, a webhook and a command hook."""
