@@ -13,6 +13,7 @@ NO_READING = "it ends before any reading"
 
 _MAX_LINE = 500  # Far more than any of these tools prints.
 _ELISION = re.compile(r"[\[(<]?(?:\. ?){3,}.{0,40}|….{0,40}|[\[(<]snip.{0,20}|--")
+_REMARK = re.compile(r"\s(?:<[-=]|<<|\u2190|\s#\s|//\s)")  # "State: Down  <-- this one"
 _COMMAND = re.compile(
     r"^(?:\(\S+\) )?(?:\[[^\]]+\] ?|\S*[@:~]\S* ?)?[$#%] |^_{20}|^```"
     r"|^(?:\S{1,40} ){0,3}\S{0,40}\b(?:nvidia-smi|ibstat|ibstatus|ibv_devinfo)(?:$| -| \|)"
@@ -40,11 +41,12 @@ class Cell(NamedTuple):
 
 
 def rows(text: Text) -> Iterator[Cell]:
-    """The lines that are not blank, with each run of white space as one space."""
+    """The lines that are not blank, with one space between words and no remarks."""
     last = text.lines[-1] if text.lines else None
     for line in text.lines:
-        if words := line.text[:_MAX_LINE].split():
-            yield Cell(" ".join(words), text.name, line.number, line is last)
+        output, *remark = _REMARK.split(line.text[:_MAX_LINE].replace("**", ""), maxsplit=1)
+        if words := output.split():
+            yield Cell(" ".join(words), text.name, line.number, line is last and not remark)
 
 
 def is_elision(row: Cell) -> bool:

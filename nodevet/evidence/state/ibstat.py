@@ -45,7 +45,8 @@ def read(text: Text) -> Iterator[Piece]:
     lines = list(rows(text))
     for at, row in enumerate(lines):
         label, _, value = row.text.partition(":")
-        label, cell = label.strip().lower(), row.holding(value.strip())
+        cell = row.holding(value.strip())
+        label = label.strip().lower() if label[:1].isupper() else ""  # "state" is another tool's.
         if match := _ADAPTER.fullmatch(row.text):
             if found.has(match[1]):
                 found.close()

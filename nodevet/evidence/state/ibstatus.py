@@ -9,7 +9,7 @@ from nodevet.evidence.state.adapters import Adapters, Fields, Part
 from nodevet.evidence.state.blocks import Cell, rows
 from nodevet.model.rdma import INFINIBAND
 
-_PORT = re.compile(r"Infiniband device \W([\w.-]{1,64})\W port ([0-9]{1,3}) status:?")
+_PORT = re.compile(r"Infiniband device \W([\w.-]{1,64})\W port ([0-9]{1,3}) status")
 _RATE = re.compile(r"([0-9]{1,4}(?:\.[0-9])?) Gb")
 _GID = re.compile(r"(?:[0-9a-f]{4}:){7}[0-9a-f]{4}")
 
@@ -35,7 +35,7 @@ def read(text: Text) -> Iterator[Piece]:
     for row in rows(text):
         label, _, value = row.text.partition(":")
         label, cell = label.strip().lower(), row.holding(value.strip())
-        if match := _PORT.fullmatch(row.text):
+        if match := _PORT.match(row.text):
             if found.has(match[1], int(match[2])):
                 found.close()
             found.start_nic(row, match[1])

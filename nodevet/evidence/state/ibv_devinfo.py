@@ -13,6 +13,7 @@ from nodevet.model.rdma import ETHERNET
 _MELLANOX = (0x02C9, 0x15B3)
 _OWN_LINE = re.compile(r"[\w ()/]{1,50}:.*|[A-Z][A-Z0-9_ ]+")
 _GID = re.compile(r"GID\[ ?[0-9]+\]: ?([0-9a-fA-F:.]*)")
+_FULL_GID_LENGTH = 39
 _WIDTH = re.compile(r"([0-9]{1,2})X")
 _SPEED = re.compile(r"([0-9]{1,3}\.[0-9]) Gbps")
 _OF_ADAPTER: Fields = {
@@ -41,7 +42,8 @@ class _Reader:
         label, _, value = row.text.partition(":")
         label, cell = label.strip().lower(), row.holding(value.strip())
         if gid := _GID.match(row.text):
-            self._gids.append((_in_full(gid[1]), row))
+            is_whole = len(gid[1]) == _FULL_GID_LENGTH
+            self._gids.append((_in_full(gid[1]), row.closed(row.text) if is_whole else row))
             found.keep(row)
             return
         self.end_gids(whole=not row.open and not is_elision(row))

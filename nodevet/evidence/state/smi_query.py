@@ -16,7 +16,7 @@ from nodevet.evidence.state.blocks import (
     rows,
     starts_other_output,
 )
-from nodevet.evidence.state.smi_keys import REASONS
+from nodevet.evidence.state.smi_keys import REASONS, mebibytes
 from nodevet.evidence.state.smi_labels import (
     ECC_KINDS,
     ECC_PARTS,
@@ -107,7 +107,8 @@ class _Reader:
         sheet = self._sheet
         if sheet and sheet.processes and self._in_processes:
             last = sheet.processes[-1].get("memory")
-            sheet.processes_end = last if last and not last.open else None
+            if last and values.reading(last, mebibytes) is not values.CUT:
+                sheet.processes_end = last
         self._in_processes = False
 
     def _enter(self, row: Cell, heading: str) -> None:
@@ -183,6 +184,8 @@ class _Reader:
             is_time = self._heading.endswith("counters") or cell.text[:1].isdigit()
             key = UNIQUE_LABELS[label]
             return None if is_time and key.startswith(REASONS) else key
+        if label == "pending" and cell.text == "Yes" and self._sheet:
+            return "remapped_rows.pending"  # With its heading gone. The others name a mode.
         if label == "product name" and self._heading.endswith("licensed product"):
             return None  # A vGPU's licence.
         if label == "product name" and not self._sheet:

@@ -1,3 +1,5 @@
+from itertools import permutations
+
 import pytest
 
 from nodevet.model.rdma import PortState
@@ -40,6 +42,7 @@ def test_values(name, adapter, more):
     [
         ("ibstat.txt", "Active", "Initializing", "ib.port-init"),
         ("ibstat.txt", "Active", "Down", "ib.port-down"),
+        ("ibstat.txt", "Active", "**Down**   <-- this one", "ib.port-down"),
         ("ibstat.txt", "Rate: 200", "Rate: 40 (FDR10)", "ib.rate"),
         ("ibstatus.txt", "4: ACTIVE", "2: INIT", "ib.port-init"),
         ("ibstatus.txt", "200 Gb/sec (4X", "100 Gb/sec (2X", "ib.rate"),
@@ -57,6 +60,13 @@ def test_roce_addresses_are_spelt_as_in_sysfs():
         "ibv_devinfo.txt", GID, f"{GID}, RoCE v1\n\t\t\tGID[  1]:\t\t::ffff:10.1.2.3, RoCE v2"
     )
     assert snapshot(text).nics[1].ports[0].gids == (GID, "0000:" * 5 + "ffff:0a01:0203")
+
+
+def test_the_three_tools_in_one_paste_describe_the_same_ports():
+    for names in permutations(("ibstat.txt", "ibstatus.txt", "ibv_devinfo.txt")):
+        node = snapshot("".join(map(sample, names)))
+        assert [[port.lid for port in nic.ports] for nic in node.nics] == [[310], [311]]
+        assert [each.incomplete for each in node.inputs] == ["", "", ""]
 
 
 def test_free_form_capabilities_do_not_end_an_adapter():

@@ -17,6 +17,7 @@ EDITS = {
     "indented": lambda text: re.sub(r"(?m)^", "    ", text),
     "blank lines": lambda text: text.replace("\n", "\n\n"),
     "in a mail": lambda text: f"{PROSE}{text}me@n7:~$ uptime\nState: 2 users\nThanks\n",
+    "no final line end": str.rstrip,
     "twice": lambda text: text * 2,
 }
 COUNTS = {"ecc_corrected", "ecc_corrected_lifetime", "pcie_replays", "rows_remapped_correctable"}

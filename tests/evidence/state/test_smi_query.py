@@ -199,6 +199,18 @@ def test_newest_layout():
     }
 
 
+def test_grep_for_pending_with_a_remark():
+    text = grep(
+        edited(
+            "query.txt",
+            "Pending                           : No\n        Remapping",
+            "Pending : Yes  # why?\n        Remapping",
+        ),
+        "Pending",
+    )
+    assert [rule for rule, _ in problems(text)] == ["gpu.remap-pending"]
+
+
 def test_a_paste_that_begins_under_its_heading():
     text = "Uncorrectable Error : 2\nPending : Yes\nRemapping Failure Occurred : No\n"
     assert problems(text) == [("gpu.remap-pending", "GPU")]
