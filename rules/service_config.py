@@ -14,6 +14,7 @@ class AgentConfig(Struct, frozen=True, kw_only=True):
     db: str | None = None
     interval_s: Annotated[float, Meta(ge=0.05, le=3600)] = 1
     max_db_mib: Annotated[int, Meta(ge=1)] = 700
+    clear_after_s: Annotated[float, Meta(ge=0, le=86400)] = 60
 
 
 class MetricsConfig(Struct, frozen=True, kw_only=True):
@@ -26,6 +27,9 @@ class NotifyConfig(Struct, frozen=True, kw_only=True):
     webhook: str | None = None
     webhook_format: Literal["json", "slack"] = "json"
     command: tuple[str, ...] = ()
+    command_timeout_s: Annotated[float, Meta(gt=0, le=3600)] = 30
+    webhook_timeout_s: Annotated[float, Meta(gt=0, le=3600)] = 10
+    min_severity: Literal["warn", "fail"] = "warn"
 
 
 class ServiceConfig(Struct, frozen=True, kw_only=True):
