@@ -10,6 +10,8 @@ from tests.evidence.wiring.reading import SAMPLES, pieces, problems
 
 HEALTHY = {path.name: path.read_text() for path in sorted(SAMPLES.iterdir())}
 HEALTHY |= {"board listing": boards.listing(), "board tree": boards.tree()}
+# These warn that the evidence lacks a GPU or a nearby NIC, which is true of what a cut leaves.
+OF_WHAT_IS_SHOWN = {(rule, "warn") for rule in ("gpu.count", "gdr.path", "affinity.nic-nearby")}
 each_sample = pytest.mark.parametrize("text", HEALTHY.values(), ids=HEALTHY)
 
 
@@ -18,8 +20,9 @@ def assert_cuts_invent_nothing(text, count):
     assert not [problem for problem in known if problem[1] == "fail"]
     choose = random.Random(1)
     for end in choose.sample(range(len(text)), min(count, len(text))):
-        assert problems(text[:end]) <= known, text[:end][-200:]
-        assert problems(text[end:]) <= known, text[end:][:200]
+        for part in (text[:end], text[end:]):
+            invented = {(rule, severity) for rule, severity, _ in problems(part) - known}
+            assert invented <= OF_WHAT_IS_SHOWN, (end, part[:200], part[-200:])
 
 
 @each_sample
