@@ -83,7 +83,8 @@ def main() -> None:
                 max, zip(*(peak_memory_mb(command, quiet) for _ in range(5)), strict=True)
             )
             print(
-                f"{name:9} {statistics.median(times[name]) * 1000:4.0f} ms, largest RSS {rss:.0f} MB,"
+                f"{name:9} {statistics.median(times[name]) * 1000:4.0f} ms,"
+                f" largest RSS {rss:.0f} MB,"
                 f" PSS of all {pss:.0f} MB, {calls.total()} NVML calls"
                 f" ({calls['nvmlDeviceGetFieldValues']} of them batches)"
             )

@@ -99,6 +99,8 @@ def _by_part(declared: AffinityRule, node: Node) -> Iterator[Outcome]:
             )
         elif not declared.advisory and (unread := _unread(declared, node)) is not None:
             yield Unread(unread, part.label)
+        elif any(each.incomplete for each in node.snapshot.inputs):
+            yield Unread(_HIDDEN, part.label)
         else:
             short.append((part, found))
     by_design = declared.advisory and (len(short) * 2 >= len(parts) or node.host.virtual is True)

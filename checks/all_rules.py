@@ -4,6 +4,7 @@
 from nodevet.checks import (
     affinity,
     baseline,
+    chassis,
     driver,
     evidence,
     fabric,
@@ -11,10 +12,12 @@ from nodevet.checks import (
     gpu_presence,
     gpu_setup,
     gpu_thermal,
+    gpu_trends,
     gpudirect,
     hangs,
     host,
     kernel_log,
+    link_trends,
     numa,
     nvlink,
     nvlink_graph,
@@ -23,6 +26,7 @@ from nodevet.checks import (
     rail_adapters,
     rdma_adapters,
     rdma_ports,
+    traffic,
     xid,
 )
 from nodevet.checks.registry import CHECKS, Check

@@ -48,7 +48,7 @@ def recognise_platform(snapshot: Snapshot) -> Profile | None:
     on_bus = [device.device for device in value_or(snapshot.pci, ()) if device.role is Role.GPU]
     listed = [gpu.device_id for gpu in value_or(snapshot.gpus, ())]
     ids = {each for each in (*on_bus, *listed) if isinstance(each, int)}
-    matching = [p for p in platforms_for(ids) if _matches(p.match, snapshot, ids)]
+    matching = [p for p in platforms_for(frozenset(ids)) if _matches(p.match, snapshot, ids)]
     # A profile that names the machine says more than one that names only its board.
     return max(matching, key=lambda profile: bool(profile.match.product), default=None)
 

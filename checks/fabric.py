@@ -34,7 +34,9 @@ def fabric(gpu: Gpu, node: Node) -> Outcome:
         return state if applies else NOT_APPLICABLE
     subject, source = node.gpu_subject(gpu), gpu.cite("fabric")
     if state.state is not FabricState.COMPLETED:
-        if not _is_on_fabric(gpu, node):
+        # An excerpt may not name the model, but only a GPU on a fabric gets as far as this.
+        trying = state.state is FabricState.IN_PROGRESS and isinstance(gpu.name, Missing)
+        if not (trying or _is_on_fabric(gpu, node)):
             return NOT_APPLICABLE
         just_booted = value_or(node.host.uptime_s, float("inf")) < node.thresholds.fabric_startup_s
         starting = just_booted and state.state is FabricState.IN_PROGRESS

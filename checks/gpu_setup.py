@@ -22,7 +22,8 @@ def power_limit(gpu: Gpu, node: Node) -> Outcome:
         # A superchip shares its power budget with the CPU, so its default is only a ceiling.
         if model and model.form == "superchip":
             return NOT_APPLICABLE
-        if isinstance(default, Missing) and not any(others):
+        # Desktop cards of one name have different defaults, by maker.
+        if isinstance(default, Missing) and not (model and any(others)):
             return default
         expected = value_or(default, max(others, default=0))
         source = "like GPUs" if isinstance(default, Missing) else "the board's default"

@@ -183,7 +183,11 @@ def _squash(name: str) -> str:
 def _same_model(one: Gpu, other: Gpu) -> bool:
     if isinstance(one.device_id, int) and isinstance(other.device_id, int):
         return one.device_id == other.device_id
-    return value_or(one.name, None) == value_or(other.name, None)
+    name = value_or(one.name, "...")  # nvidia-smi's table cuts long names short.
+    sizes = {
+        gpu.memory_total_bytes for gpu in (one, other) if isinstance(gpu.memory_total_bytes, int)
+    }
+    return name == value_or(other.name, "...") and not (name.endswith("...") and len(sizes) > 1)
 
 
 def _join(facts: Iterable[tuple[str, object]]) -> str:

@@ -4,13 +4,15 @@ from nodevet.checks.node import Node
 from nodevet.checks.outcome import NOT_APPLICABLE, PASS, Fault, Outcome
 from nodevet.checks.phrases import commonest, counted, listed
 from nodevet.checks.registry import gpu_rule
+from nodevet.checks.windows import has_stood_still
 from nodevet.model.findings import Action, Evidence, Severity
 from nodevet.model.gpu import FarEnd, Gpu, LinkState, NvLink
+from nodevet.model.metrics import Series, gpu_key
 from nodevet.model.reading import Missing, Why, value_or
 from nodevet.rules.gpu_models import GPUS_PER_SWITCHED_BOARD
 
 _SLOW_SHARE = 0.9
-_RETRAINING_COUNTERS = ("recovery", "integrity")
+RETRAINING_COUNTERS = ("recovery", "integrity")
 _MOST_SHOWN = 6
 
 
@@ -142,9 +144,12 @@ def link_errors(gpu: Gpu, node: Node) -> Outcome:
     evidence = []
     for link in links:
         for name, count in value_or(link.errors, ()):
-            retrained = name in _RETRAINING_COUNTERS
+            retrained = name in RETRAINING_COUNTERS
             limit = limits.nvlink_recoveries if retrained else limits.nvlink_corrected_errors
-            if count >= limit:
+            if count < limit:
+                continue
+            series = Series("nvlink.errors", gpu_key(gpu), f"{link.index}:{name}")
+            if not has_stood_still(node, series, count):
                 what, wanted = f"link {link.index} {name} errors", f"fewer than {limit:,}"
                 evidence.append(Evidence(what, f"{count:,}", wanted, link.cite("errors")))
     if evidence:

@@ -10,11 +10,13 @@ from nodevet.checks.outcome import NOT_APPLICABLE, PASS, Fault, Outcome, Unread
 from nodevet.checks.pcie_hops import endpoints
 from nodevet.checks.phrases import counted, listed
 from nodevet.checks.registry import gpu_rule, rule
+from nodevet.checks.windows import has_stood_still
 from nodevet.model.events import Event, Grade, Kind
 from nodevet.model.findings import Action, Evidence, Severity
 from nodevet.model.gpu import Gpu
+from nodevet.model.metrics import Series, gpu_key
 from nodevet.model.pci import AerCounts, PciDevice, Role, card_of
-from nodevet.model.reading import Missing, Why, is_missing, value_or
+from nodevet.model.reading import UNTOLD, Missing, Why, is_missing, value_or
 
 _PROBING = {"UnsupReq", "Unsupported Request"}
 _NO_AER = Missing(Why.ABSENT, "the kernel keeps no AER counters here; the firmware may own them")
@@ -34,7 +36,7 @@ def _coverage(node: Node, field: str) -> Iterator[Outcome]:
         yield node.snapshot.pci
     for device in node.once(endpoints):
         reading = getattr(device, field)
-        if is_missing(reading, Why.ABSENT):
+        if is_missing(reading, Why.ABSENT) and reading != UNTOLD:
             reading = _NO_AER
         label = node.subject_at(device.address, "PCI device").device
         yield Unread(reading, label) if isinstance(reading, Missing) else PASS
@@ -54,7 +56,7 @@ def replays(gpu: Gpu, node: Node) -> Outcome:
     count, limit = gpu.pcie_replays, node.thresholds.pcie_replays
     if isinstance(count, Missing):
         return count
-    if count < limit:
+    if count < limit or has_stood_still(node, Series("gpu.pcie_replays", gpu_key(gpu)), count):
         return PASS
     evidence = [
         Evidence("replays", f"{count:,}", f"fewer than {limit:,}", gpu.cite("pcie_replays"))

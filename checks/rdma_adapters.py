@@ -11,7 +11,7 @@ from nodevet.checks.registry import rule
 from nodevet.model.events import Event, Kind
 from nodevet.model.findings import Action, Evidence, Severity
 from nodevet.model.pci import Role, card_of
-from nodevet.model.reading import Missing, value_or
+from nodevet.model.reading import Missing, Why, is_missing, value_or
 
 _WARNINGS = {
     Kind.NIC_CABLE: ("a cable or transceiver error was logged", Severity.WARN, Action.CHECK_CABLE),
@@ -54,6 +54,12 @@ def adapter_failed(node: Node) -> Iterator[Outcome]:
         if isinstance(outcome, Fault) and outcome.severity is None:
             named.add(outcome.subject.pci)
         yield outcome
+    for nic in (nic for nic in node.nics if is_missing(nic.trouble, Why.FAILED, Why.LOST)):
+        reason = nic.trouble.detail if nic.trouble is not None else ""
+        evidence = [Evidence("reading it", reason, source=nic.cite("trouble"))]
+        advice = "run ibstat <adapter> again, and read the kernel log"
+        summary = "the adapter could not be read"
+        yield Fault(node.port_subject(nic), summary, evidence, Severity.WARN, Action.WATCH, advice)
     yield from (fault for fault in _without_rdma_device(node) if fault.subject.pci not in named)
 
 

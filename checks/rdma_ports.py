@@ -8,7 +8,9 @@ from nodevet.checks.outcome import NOT_APPLICABLE, PASS, Fault, Outcome
 from nodevet.checks.phrases import listed
 from nodevet.checks.rails import Need, has_been_used, is_active, is_beside_gpu, like_ports, need_for
 from nodevet.checks.registry import each_port, port_rule, rule
+from nodevet.checks.windows import has_stood_still
 from nodevet.model.findings import Action, Evidence, Severity, Subject
+from nodevet.model.metrics import Series, port_key
 from nodevet.model.rdma import ERROR_COUNTER_CEILINGS, ETHERNET, LINK_UP, Port, PortState
 from nodevet.model.reading import Missing, Why, value_or
 
@@ -175,7 +177,12 @@ def errors(this: NicPort, node: Node) -> Outcome:
             port.cite("errors"),
         )
         for name, count in port.errors
+        # A counter that has stuck cannot show growth.
         if count >= limit
+        and (
+            count == ERROR_COUNTER_CEILINGS.get(name)
+            or not has_stood_still(node, Series("ib.errors", port_key(*this), name), count)
+        )
     ]
     if not evidence:
         return PASS

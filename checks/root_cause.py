@@ -1,10 +1,11 @@
 """Findings that share a part become one finding on that part. The rest become its `related`."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
+from nodevet.checks.chassis_cause import fold_chassis
+from nodevet.checks.folding import Findings, absorb, each_cause, having
 from nodevet.checks.node import Node
 from nodevet.checks.nvlink import links_of, uses_switches
 from nodevet.checks.nvlink_graph import edge_subject
@@ -12,8 +13,6 @@ from nodevet.checks.phrases import counted, listed
 from nodevet.model.findings import Action, Evidence, Finding, Severity, Subject
 from nodevet.model.pci import card_of
 from nodevet.model.reading import value_or
-
-Findings = list[Finding]
 
 _GPU_GONE = ("gpu.lost", "gpu.hung", "gpu.not-in-driver", "gpu.count")
 _OFF_THE_BUS = ("gpu.lost", "gpu.not-in-driver", "pcie.unresponsive", "ib.adapter-failed")
@@ -23,6 +22,15 @@ _LINK = ("pcie.width", "pcie.speed")
 _NVLINKS = ("nvlink.down", "nvlink.graph")
 # Of two faults on one part, the one that says most about the cause leads.
 _TELLING_FIRST = (*_GPU_GONE, "pcie.unresponsive", "ib.adapter-failed", "xid.fault")
+_SYMPTOMS = (
+    "xid.fault",
+    "gpu.temperature",
+    "gpu.throttling",
+    "gpu.hotter",
+    "gpu.slower",
+    "pcie.uplink",
+    "ib.flapping",
+)
 _RESTATES = ("baseline.degraded", "baseline.missing", "gpu.recovery-action")
 
 
@@ -30,6 +38,7 @@ def fold_by_cause(findings: Findings, node: Node) -> Findings:
     serious = [finding for finding in findings if finding.severity is not Severity.INFO]
     if len(serious) > 1:
         for fold in (
+            fold_chassis,
             _switch,
             _fabric_manager,
             _nvswitch,
@@ -43,33 +52,6 @@ def fold_by_cause(findings: Findings, node: Node) -> Findings:
     return serious + [finding for finding in findings if finding.severity is Severity.INFO]
 
 
-def _absorb(
-    findings: Findings, cause: Finding, effects: Iterable[Finding], lead: Finding | None = None
-) -> Findings:
-    """`lead` stands in for `cause`, where the part to blame has no finding of its own."""
-    lead = lead or cause
-    taken = {id(each): each for each in effects if each is not lead}
-    if not taken:
-        return findings
-    flat = [part for each in taken.values() for part in (replace(each, related=()), *each.related)]
-    severity = max((lead, *flat), key=lambda each: each.severity.rank).severity
-    folded = replace(lead, severity=severity, related=(*lead.related, *flat))
-    return [folded if f is cause else f for f in findings if f is cause or id(f) not in taken]
-
-
-def _having(findings: Findings, *rules: str) -> Findings:
-    return [finding for finding in findings if finding.rule in rules]
-
-
-def _each_cause(
-    findings: Findings, rules: Iterable[str], explains: Callable[[Finding, Finding], bool]
-) -> Findings:
-    for cause in _having(findings, *rules):
-        if any(cause is finding for finding in findings):
-            findings = _absorb(findings, cause, [f for f in findings if explains(cause, f)])
-    return findings
-
-
 def _switch(findings: Findings, node: Node) -> Findings:
     """All that is behind one PCIe switch is gone, or is narrow with it."""
     behind: dict[str, set[str]] = {}
@@ -78,7 +60,7 @@ def _switch(findings: Findings, node: Node) -> Findings:
             behind.setdefault(switch, set()).add(card_of(part.pci or ""))
     for switch, cards in behind.items():
         below = [f for f in findings if card_of(f.subject.pci or "") in cards]
-        gone = _having(below, *_OFF_THE_BUS)
+        gone = having(below, *_OFF_THE_BUS)
         if len(cards) > 1 and {card_of(f.subject.pci or "") for f in gone} == cards:
             names = listed(dict.fromkeys(f.subject.device for f in gone))
             lead = replace(
@@ -93,26 +75,26 @@ def _switch(findings: Findings, node: Node) -> Findings:
                 advice="drain and power-cycle the node; have the switch checked if it returns",
                 related=(),
             )
-            findings = _absorb(findings, gone[0], below, lead)
-        elif own := [f for f in _having(findings, *_LINK) if f.subject.pci == switch]:
-            narrow = _having(below, *_LINK)
-            findings = _absorb(findings, own[0], narrow if len(narrow) > 1 else [])
+            findings = absorb(findings, gone[0], below, lead)
+        elif own := [f for f in having(findings, *_LINK) if f.subject.pci == switch]:
+            narrow = having(below, *_LINK)
+            findings = absorb(findings, own[0], narrow if len(narrow) > 1 else [])
     return findings
 
 
 def _fabric_manager(findings: Findings, node: Node) -> Findings:
     none_up = not any(link.is_up for gpu in node.all_gpus for link in links_of(gpu))
     effects = ("nvlink.fabric", *(_NVLINKS if none_up else ()))
-    return _each_cause(findings, ["nvlink.fabric-manager"], lambda _, f: f.rule in effects)
+    return each_cause(findings, ["nvlink.fabric-manager"], lambda _, f: f.rule in effects)
 
 
 def _nvswitch(findings: Findings, node: Node) -> Findings:
     """Every GPU of a board lacks its links to the same NVSwitch."""
-    down = _having(findings, *_NVLINKS)
+    down = having(findings, *_NVLINKS)
     if len(down) < 2 or not uses_switches(node):
         return findings
-    if absent := _having(findings, "nvlink.switch-count"):
-        return _absorb(findings, absent[0], down)
+    if absent := having(findings, "nvlink.switch-count"):
+        return absorb(findings, absent[0], down)
     ends = Counter(link.far_pci for gpu in node.all_gpus for link in links_of(gpu) if link.is_up)
     silent = [switch.address for switch in node.nvswitches if not ends[switch.address]]
     lost = {
@@ -138,12 +120,12 @@ def _nvswitch(findings: Findings, node: Node) -> Findings:
         advice="drain and reboot the node; have the switch serviced if its links stay down",
     )
     logged = [f for f in findings if f.subject.pci and f.subject.pci == subject.pci]
-    return _absorb(findings, down[0], [*down, *logged], lead)
+    return absorb(findings, down[0], [*down, *logged], lead)
 
 
 def _mesh(findings: Findings, node: Node) -> Findings:
     """Where GPUs are wired to each other, a dead link shows at both of its ends."""
-    down = _having(findings, *_NVLINKS)
+    down = having(findings, *_NVLINKS)
     if not down or uses_switches(node):
         return findings
     reaches = {part.label: reach for part, reach in node.graph.reaches.items()}
@@ -152,10 +134,10 @@ def _mesh(findings: Findings, node: Node) -> Findings:
         for f in down
         if f.subject.device in reaches
     }
-    gone = _having(findings, *_GPU_GONE)
+    gone = having(findings, *_GPU_GONE)
     per_gpu = max((reach.up + reach.down for reach in reaches.values()), default=0)
     if gone and sum(lacking.values()) <= per_gpu * len(gone):
-        return _absorb(findings, gone[0], down)
+        return absorb(findings, gone[0], down)
     if len(down) == 2 and len(node.graph.nvlinks_down) == 1:
         [(pair, count)] = node.graph.nvlinks_down.items()
         if {f"GPU {index}" for index in pair} == set(lacking):
@@ -171,10 +153,10 @@ def _mesh(findings: Findings, node: Node) -> Findings:
                 ),
                 advice="reset both GPUs, or reboot; have them serviced if the link stays down",
             )
-            return _absorb(findings, down[0], down, lead)
+            return absorb(findings, down[0], down, lead)
     worst = max(down, key=lambda f: lacking.get(f.subject.device, 0))
     if len(down) > 2 and lacking.get(worst.subject.device, 0) * 2 == sum(lacking.values()):
-        return _absorb(findings, worst, down)
+        return absorb(findings, worst, down)
     return findings
 
 
@@ -188,7 +170,7 @@ def _ports(findings: Findings, node: Node) -> Findings:
             return all(evidence.what in ("nic_path", "name") for evidence in effect.evidence)
         return effect.rule in _FEELS_A_PORT or effect.rule.startswith("site.")
 
-    return _each_cause(findings, _PORT_GONE, lambda c, e: explains(c, e) and _is_local(c, e, node))
+    return each_cause(findings, _PORT_GONE, lambda c, e: explains(c, e) and _is_local(c, e, node))
 
 
 def _is_local(cause: Finding, effect: Finding, node: Node) -> bool:
@@ -201,7 +183,7 @@ def _is_local(cause: Finding, effect: Finding, node: Node) -> bool:
 def _counts(findings: Findings, node: Node) -> Findings:
     """One count that falls short puts others out."""
     effects = {"gpu.count": "affinity.nic-balance", "ib.count": "ib.rail-missing"}
-    return _each_cause(findings, effects, lambda cause, f: f.rule == effects[cause.rule])
+    return each_cause(findings, effects, lambda cause, f: f.rule == effects[cause.rule])
 
 
 def _absent_part(findings: Findings, node: Node) -> Findings:
@@ -213,7 +195,7 @@ def _absent_part(findings: Findings, node: Node) -> Findings:
         rules = counts[kind] if kind else ("ib.rail-missing", "ib.count")
         return cause.severity is Severity.FAIL and effect.rule in rules
 
-    return _each_cause(findings, ["baseline.missing"], explains)
+    return each_cause(findings, ["baseline.missing"], explains)
 
 
 def _same_part(findings: Findings, node: Node) -> Findings:
@@ -227,14 +209,9 @@ def _same_part(findings: Findings, node: Node) -> Findings:
             continue
         lead = min(failing, key=_precedence)
         cure = max(failing, key=lambda f: (f.rule not in _RESTATES, f.action.rank))
-        effects = [
-            f
-            for f in group
-            if f.severity is Severity.FAIL
-            or f.rule in ("xid.fault", "gpu.temperature", "pcie.uplink")
-        ]
+        effects = [f for f in group if f.severity is Severity.FAIL or f.rule in _SYMPTOMS]
         with_cure = replace(lead, action=cure.action, advice=cure.advice)
-        findings = _absorb(findings, lead, [f for f in effects if f is not lead], with_cure)
+        findings = absorb(findings, lead, [f for f in effects if f is not lead], with_cure)
     return findings
 
 

@@ -1,7 +1,7 @@
 """Loads the built-in platform profiles, and profiles or baselines from a file."""
 
 import os
-from collections.abc import Collection
+from functools import cache
 
 import msgspec
 
@@ -18,7 +18,8 @@ def platform_names() -> list[str]:
     return packaged_names("platforms")
 
 
-def platforms_for(gpu_ids: Collection[int]) -> list[Profile]:
+@cache
+def platforms_for(gpu_ids: frozenset[int]) -> list[Profile]:
     """Parses only the files that name one of these GPUs, since start-up time counts."""
     spellings = [f"{each:#06x}" for each in gpu_ids]
     texts = {name: packaged_text(f"platforms/{name}") for name in platform_names() if spellings}

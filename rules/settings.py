@@ -34,6 +34,17 @@ class Thresholds(Struct, frozen=True, kw_only=True):
     disk_free_percent: Percent
     disk_free_mib: Count
     numa_memory_percent: Percent
+    flaps: Positive
+    nvlink_errors_per_hour: Positive
+    nvlink_errors_per_second: Positive
+    ib_errors_per_hour: Positive
+    ecc_corrected_per_hour: Positive
+    throttled_percent: Annotated[float, Meta(ge=1, le=100)]
+    hotter_c: Positive
+    slower_percent: Percent
+    traffic_percent: Percent
+    inlet_max_c: Count
+    chassis_event_hours: Count
     bar1_mib: Count
     memlock_mib: Count
 

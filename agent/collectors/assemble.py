@@ -49,6 +49,7 @@ def assemble(results: Results) -> Snapshot:
             lambda name: Disk(mount=name, device="", filesystem="", read_only=False),
         ),
         numa_nodes=_whole(results, "numa"),
+        chassis=_whole(results, "chassis"),
         host=host,
         log=_whole(results, "log"),
         stalls=tuple(result.stall for result in results.values() if result.stall),

@@ -1,12 +1,12 @@
 """Takes one snapshot of the live node, within a deadline."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from msgspec.structs import replace
 
-from nodevet.agent.collectors import edac, host, kernel_log, numa, pci, rdma, storage
+from nodevet.agent.collectors import chassis, edac, host, kernel_log, numa, pci, rdma, storage
 from nodevet.agent.collectors.assemble import Results, assemble
 from nodevet.agent.collectors.tasks import Task
 from nodevet.agent.collectors.tree import DirectoryTree, Tree
@@ -14,14 +14,21 @@ from nodevet.agent.collectors.workers import Plan, run_workers
 from nodevet.model.snapshot import Snapshot
 
 JOURNAL_SHARE = 0.2  # Of the timeout.
+_BMC_SHARE = 0.12
 
 
 def take_snapshot(
-    tree: DirectoryTree, timeout_s: float, started: float, since: float | None = None
+    tree: DirectoryTree,
+    timeout_s: float,
+    started: float,
+    since: float | None = None,
+    meanwhile: Callable[[], object] = tuple,
 ) -> Snapshot:
     """`started` is the monotonic time from which the timeout counts."""
     now = time.time()
-    results = run_workers(live_plans(tree, timeout_s, since), started + timeout_s, timeout_s)
+    results = run_workers(
+        live_plans(tree, timeout_s, since), started + timeout_s, timeout_s, meanwhile
+    )
     return live_snapshot(results, now, timeout_s)
 
 
@@ -29,7 +36,7 @@ def live_plans(tree: DirectoryTree, timeout_s: float, since: float | None = None
     log = partial(kernel_log.read_log, tree, since, timeout_s * JOURNAL_SHARE)
     return [
         lambda: [Task(("driver", ""), partial(_read_driver, tree))],
-        lambda: [*tree_tasks(tree), Task(("log", ""), log)],
+        lambda: [*tree_tasks(tree, timeout_s), Task(("log", ""), log)],
     ]
 
 
@@ -37,9 +44,10 @@ def live_snapshot(results: Results, now: float, timeout_s: float) -> Snapshot:
     return replace(assemble(results), time=now, timeout_s=timeout_s)
 
 
-def tree_tasks(tree: Tree) -> list[Task]:
+def tree_tasks(tree: Tree, timeout_s: float = 25) -> list[Task]:
     """All that sysfs and procfs tell."""
-    readers = {
+    readers: dict[str, Callable[[Tree], Iterator[object]]] = {
+        "chassis": partial(chassis.read_chassis, limit_s=timeout_s * _BMC_SHARE),
         "boot": host.read_boot,
         "pci": pci.list_pci,
         "nic": rdma.list_nics,

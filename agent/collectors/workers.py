@@ -5,6 +5,7 @@ never waited for: whoever reads our output sees it end on time.
 """
 
 import contextlib
+import fcntl
 import os
 import pickle
 import select
@@ -22,6 +23,7 @@ from nodevet.model.snapshot import Stall
 Plan: TypeAlias = Callable[[], Iterable[Task]]
 _GRACE_S = 0.25  # For a worker to say which calls are stuck.
 _HEADER_BYTES = 4
+_PIPE_BYTES = 1 << 20
 
 
 @dataclass
@@ -51,8 +53,16 @@ class _Worker:
     buffer: bytearray = field(default_factory=bytearray)
 
 
-def run_workers(plans: Iterable[Plan], deadline: float, timeout_s: float) -> dict[Key, Result]:
-    """Runs each plan in a process of its own. Call it before any thread has started."""
+def run_workers(
+    plans: Iterable[Plan],
+    deadline: float,
+    timeout_s: float,
+    meanwhile: Callable[[], object] = tuple,
+) -> dict[Key, Result]:
+    """Runs each plan in a process of its own. Call it before any thread has started.
+
+    `meanwhile` is short work for this process to do while the workers start.
+    """
     results: dict[Key, Result] = {}
     workers: dict[int, _Worker] = {}
     poller = select.poll()
@@ -65,7 +75,9 @@ def run_workers(plans: Iterable[Plan], deadline: float, timeout_s: float) -> dic
     try:
         for plan in plans:
             start(plan, set())
-        while workers and (left := deadline + _GRACE_S - time.monotonic()) > 0:
+        meanwhile()
+        end = max(deadline, time.monotonic()) + _GRACE_S
+        while workers and (left := end - time.monotonic()) > 0:
             for pipe, _ in poller.poll(min(left, 60) * 1000):
                 worker = workers[pipe]
                 if _receive(worker, results):
@@ -82,6 +94,8 @@ def run_workers(plans: Iterable[Plan], deadline: float, timeout_s: float) -> dic
 
 def _fork(plan: Plan, skip: set[Key], deadline: float, timeout_s: float) -> _Worker:
     reader, writer = os.pipe()
+    with contextlib.suppress(OSError):  # Room for all of a healthy node, so that no worker waits.
+        fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
     if not (pid := os.fork()):
         _serve(plan, skip, writer, deadline, timeout_s)
     os.close(writer)
@@ -107,8 +121,6 @@ def _serve(plan: Plan, skip: set[Key], pipe: int, deadline: float, timeout_s: fl
 
 
 def _keep_only(pipe: int) -> int:
-    import fcntl
-
     kept = fcntl.fcntl(pipe, fcntl.F_DUPFD_CLOEXEC, 3)
     null = os.open(os.devnull, os.O_RDWR)
     for stream in (0, 1, 2):

@@ -1,30 +1,53 @@
 """Gathers the commands."""
 
+from collections.abc import Sequence
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
 from nodevet import __version__
 from nodevet.cli import console
-from nodevet.cli.baseline import baseline
-from nodevet.cli.capture import capture
-from nodevet.cli.check import check
-from nodevet.cli.explain import explain
-from nodevet.cli.place import place
-from nodevet.cli.rules import rules
-from nodevet.cli.topo import topo
 
-app = typer.Typer(
-    name="nodevet",
-    no_args_is_help=True,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["--help", "-h"]},
-)
-for command in (check, explain, rules, capture, topo):
-    app.command()(command)
-app.command(context_settings={"allow_interspersed_args": False})(place)
-app.add_typer(baseline)
+# Each command, in the order of the help, and the module of this package that defines it.
+COMMANDS = {
+    "check": "check",
+    "explain": "explain",
+    "rules": "rules",
+    "capture": "capture",
+    "topo": "topo",
+    "baseline": "baseline",
+    "place": "place",
+    "agent": "agent",
+    "pause": "pause",
+    "resume": "pause",
+    "incidents": "incidents",
+    "ack": "ack",
+    "history": "history",
+    "why": "why",
+    "service": "service",
+}
+_RUNS_ANOTHER_PROGRAM = ("place",)  # Options after its first argument are that program's.
+
+
+def build_app(arguments: Sequence[str] = ()) -> typer.Typer:
+    """With only the command that the arguments name, if they name one: each costs start-up time."""
+    app = typer.Typer(
+        name="nodevet",
+        no_args_is_help=True,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["--help", "-h"]},
+    )
+    app.callback()(_nodevet)
+    for name in [word for word in arguments[:1] if word in COMMANDS] or COMMANDS:
+        command = getattr(import_module(f"nodevet.cli.{COMMANDS[name]}"), name)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            settings = {"allow_interspersed_args": name not in _RUNS_ANOTHER_PROGRAM}
+            app.command(name, context_settings=settings)(command)
+    return app
 
 
 def _print_version(wanted: bool) -> None:
@@ -33,8 +56,7 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
-def nodevet(
+def _nodevet(
     version: Annotated[
         bool,
         typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),

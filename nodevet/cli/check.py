@@ -71,9 +71,6 @@ def check(
 
     Exits 0 on pass or warn, 1 on fail, 2 on wrong usage, and 3 if it could not judge.
     """
-    from nodevet.checks.engine import judge
-    from nodevet.checks.hosts import combine
-
     if as_json and output not in (None, Format.JSON):
         raise InputError("--json and --format ask for different formats")
     output = Format.JSON if as_json else output or Format.TEXT
@@ -84,10 +81,14 @@ def check(
         earliest = parse_time(since, time.time(), "--since")
     source = Source(evidence or (), root, demo, timeout, context.obj.started)
     settings = source.settings(config, profile)
-    # A misspelt rule is refused before anything is read.
-    _select_rules(settings, only or (), skip or ())
+    if only or skip:  # A misspelt rule is refused before anything is read.
+        _select_rules(settings, only or (), skip or ())
+    snapshots = source.snapshots(earliest)
+    from nodevet.checks.engine import judge
+    from nodevet.checks.hosts import combine
+
     reports = []
-    for snapshot in source.snapshots(earliest):
+    for snapshot in snapshots:
         own = settings_for(snapshot, settings, given=config is not None)
         rules = _select_rules(own, only or (), skip or ())
         reports.append(judge(snapshot, own, rules))

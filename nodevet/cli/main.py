@@ -1,5 +1,6 @@
 """The entry point. It turns every failure of ours into a message and the right exit code."""
 
+import gc
 import os
 import sys
 import time
@@ -11,6 +12,8 @@ _CRASHED = 3  # Python's own 1 would drain the node.
 
 def main() -> NoReturn:
     started = time.monotonic()
+    # Imports make many objects and no garbage, so collecting as often as usual only costs time.
+    gc.set_threshold(50_000)
     try:
         code = _run(started)
     except Exception as error:  # Even the imports can fail, in a broken installation.
@@ -21,6 +24,7 @@ def main() -> NoReturn:
         print(f"error: nodevet itself failed: {error!a}", file=sys.stderr)
         print("help: this is a bug; NODEVET_TRACEBACK=1 shows where", file=sys.stderr)
         code = _CRASHED
+    gc.freeze()  # Spares the collection at exit.
     sys.exit(code)
 
 
@@ -28,7 +32,7 @@ def _run(started: float) -> int:
     import typer
 
     from nodevet.cli import console
-    from nodevet.cli.app import app
+    from nodevet.cli.app import build_app
     from nodevet.cli.exits import Format, usage_exit_code
     from nodevet.model.errors import InputError
 
@@ -36,7 +40,7 @@ def _run(started: float) -> int:
     words = " ".join(sys.argv[1:]).partition(" -- ")[0].replace("=", " ")
     output = Format.NAGIOS if "--format nagios" in words else Format.TEXT
     try:
-        app(prog_name="nodevet", obj=SimpleNamespace(started=started))
+        build_app(sys.argv[1:])(prog_name="nodevet", obj=SimpleNamespace(started=started))
     except InputError as error:
         console.tell(str(error), "error")
         if error.help:

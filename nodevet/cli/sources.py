@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from importlib import import_module
 from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import typer
@@ -23,6 +24,10 @@ EvidenceArgument = Annotated[
     ),
 ]
 DemoOption = Annotated[bool, typer.Option("--demo", help="Use a simulated node with a fault.")]
+
+
+def _load_checks() -> None:
+    import_module("nodevet.checks.engine")
 
 
 class Source(NamedTuple):
@@ -61,7 +66,7 @@ class Source(NamedTuple):
         from nodevet.agent.collectors.live import take_snapshot
 
         tree = open_root(self.root, self.timeout)
-        snapshot = take_snapshot(tree, self.timeout, self.started, since)
+        snapshot = take_snapshot(tree, self.timeout, self.started, since, _load_checks)
         for crash in snapshot.crashes:
             console.tell(f"a reader crashed: {crash}")
         return [snapshot]

@@ -38,6 +38,7 @@ class Incident(Struct, frozen=True, kw_only=True, omit_defaults=True):
     boot_id: str | None = None
     serial: str | None = None
     recurrence: int = 0  # How many times before it has come back after a reset or a reboot.
+    logged: tuple[float, int] | None = None  # Its newest log line's uptime, and the line count.
     acknowledged_by: str = ""
     note: str = ""
     workloads: tuple["Workload", ...] = ()

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
+from nodevet.model.chassis import sensor_readings
 from nodevet.model.gpu import Gpu
 from nodevet.model.rdma import Nic, Port, PortState
 from nodevet.model.reading import Missing, value_or
@@ -97,6 +98,9 @@ def _readings(snapshot: Snapshot) -> Iterator[tuple[Series, object]]:
     yield Series("host.memory_available_bytes", HOST), snapshot.host.memory_available_bytes
     for controller in value_or(snapshot.memory_controllers, ()):
         yield Series("host.memory_corrected", HOST, controller.name), controller.corrected
+    if not isinstance(snapshot.chassis, Missing):
+        for metric, sensor, reading in sensor_readings(snapshot.chassis):
+            yield Series(metric, HOST, sensor), reading
 
 
 def gpu_readings(gpu: Gpu) -> Iterator[tuple[Series, object]]:

@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from nodevet.model.chassis import Chassis
 from nodevet.model.events import KernelLog
 from nodevet.model.gpu import Driver, Gpu
 from nodevet.model.host import Disk, Host, MemoryController, NumaNode, NvmeController
@@ -51,6 +52,7 @@ class Snapshot(Struct, frozen=True, kw_only=True, omit_defaults=True):
     disks: Reading[tuple[Disk, ...]] = UNTOLD
     numa_nodes: Reading[tuple[NumaNode, ...]] = UNTOLD
     wiring: Reading[StatedWiring] = UNTOLD
+    chassis: Reading[Chassis] = UNTOLD
     host: Host = Host()
     log: Reading[KernelLog] = UNTOLD
     inputs: tuple[Input, ...] = ()

@@ -41,6 +41,8 @@ def write_report(page: Page, report: Report, verbose: bool = False) -> None:
     if report.verdict is Verdict.FAIL and report.hosts:
         failed = [name or "unnamed" for name, verdict in report.hosts if verdict is Verdict.FAIL]
         meaning = f"take {name_range(failed)} out of service"
+        if unknown := [name or "unnamed" for name, v in report.hosts if v is Verdict.UNKNOWN]:
+            meaning += f"; {name_range(unknown)} could not be judged"
     lead = f"{report.verdict.value.upper()} "
     page.unwrapped(f"{host}{simulated}: {meaning}", lead, report.verdict.value)
     if parts := _inventory(report.inventory):

@@ -68,6 +68,4 @@ class PciTree:
         for device in lineage:
             if isinstance(device.host_bridge, str):
                 return device.host_bridge
-        if len(lineage) > 1 and lineage[-1].parent is None and not lineage[-1].whole_switch:
-            return lineage[-1].address.rpartition(":")[0]
         return None
