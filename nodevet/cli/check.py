@@ -60,6 +60,10 @@ def check(
         typer.Option(metavar="TIME", help="Leave out older log lines: 2h, 03:12 or an ISO time."),
     ] = None,
     profile: ProfileOption = None,
+    db: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="The agent's database, if it is not in the usual place."),
+    ] = None,
     config: ConfigOption = None,
     root: RootOption = None,
     demo: DemoOption = False,
@@ -83,15 +87,15 @@ def check(
     settings = source.settings(config, profile)
     if only or skip:  # A misspelt rule is refused before anything is read.
         _select_rules(settings, only or (), skip or ())
-    snapshots = source.snapshots(earliest)
-    from nodevet.checks.engine import judge
+    nodes = source.with_history(earliest, db)
     from nodevet.checks.hosts import combine
+    from nodevet.checks.remembering import judge_with_history
 
     reports = []
-    for snapshot in snapshots:
+    for snapshot, history in nodes:
         own = settings_for(snapshot, settings, given=config is not None)
         rules = _select_rules(own, only or (), skip or ())
-        reports.append(judge(snapshot, own, rules))
+        reports.append(judge_with_history(snapshot, own, rules, history, earliest))
     report = combine(reports)
     console.show(_render(report, output, verbose))
     raise typer.Exit(exit_code(report.verdict, output, strict))

@@ -1,5 +1,6 @@
 """Gets snapshots from where the command line points: this node, saved evidence or the demo."""
 
+import os
 import time
 from collections.abc import Sequence
 from importlib import import_module
@@ -12,6 +13,7 @@ from nodevet.cli.live_options import load_settings, open_root
 from nodevet.model.errors import InputError
 
 if TYPE_CHECKING:
+    from nodevet.model.history import History
     from nodevet.model.snapshot import Snapshot
     from nodevet.rules.settings import Settings
 
@@ -66,10 +68,38 @@ class Source(NamedTuple):
         from nodevet.agent.collectors.live import take_snapshot
 
         tree = open_root(self.root, self.timeout)
-        snapshot = take_snapshot(tree, self.timeout, self.started, since, _load_checks)
-        for crash in snapshot.crashes:
-            console.tell(f"a reader crashed: {crash}")
-        return [snapshot]
+        return [_told(take_snapshot(tree, self.timeout, self.started, since, _load_checks))]
+
+    def with_history(
+        self, since: float | None = None, db: str | None = None
+    ) -> list[tuple["Snapshot", "History | None"]]:
+        """Only the live node has a database of its own."""
+        if self.evidence or self.demo:
+            if db is not None:
+                raise InputError("--db goes with the live node, not with EVIDENCE or --demo")
+            return [(snapshot, None) for snapshot in self.snapshots(since)]
+        from nodevet.agent.store.paths import existing_database
+
+        if db is not None and not os.path.exists(db):
+            raise InputError(f"--db: {db} does not exist", help="nodevet agent creates it")
+        tree = open_root(self.root, self.timeout)
+        database = db or existing_database(None if tree.is_this_machine else tree.root)
+        if database is None:
+            return [(snapshot, None) for snapshot in self.snapshots(since)]
+        from nodevet.agent.recall import read_with_history
+
+        snapshot, history = read_with_history(
+            tree, database, self.timeout, self.started, since, _load_checks
+        )
+        if isinstance(history, str):
+            console.tell(f"going on without the agent's history: {history}")
+        return [(_told(snapshot), None if isinstance(history, str) else history)]
+
+
+def _told(snapshot: "Snapshot") -> "Snapshot":
+    for crash in snapshot.crashes:
+        console.tell(f"a reader crashed: {crash}")
+    return snapshot
 
 
 def settings_for(snapshot: "Snapshot", settings: "Settings", given: bool) -> "Settings":

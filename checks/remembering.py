@@ -1,0 +1,39 @@
+"""Judges a node once, in the light of what the agent remembers of it."""
+
+from collections.abc import Collection
+
+from nodevet.checks.engine import judge
+from nodevet.checks.node import Node
+from nodevet.model.findings import Report
+from nodevet.model.history import History
+from nodevet.model.snapshot import Snapshot
+from nodevet.rules.settings import Settings
+
+
+def judge_with_history(
+    snapshot: Snapshot,
+    settings: Settings,
+    rules: Collection[str] | None,
+    history: History | None,
+    since: float | None = None,
+) -> Report:
+    report = judge(snapshot, settings, rules, history)
+    if history is None or not history.incidents:
+        return report
+    from nodevet.checks.incidents_verdict import with_incidents
+
+    # An open incident must not bring back what the operator has asked to leave out.
+    node = Node(snapshot, settings)
+    incidents = tuple(
+        incident
+        for incident in history.incidents
+        if incident.closed is not None
+        or (
+            (rules is None or incident.finding.rule in rules)
+            and not node.ignores(
+                incident.finding.subject.device, incident.finding.subject.pci, incident.part
+            )
+            and (since is None or incident.opened >= since)
+        )
+    )
+    return with_incidents(report, snapshot, History(buckets=history.buckets, incidents=incidents))
