@@ -77,9 +77,11 @@ def read_nic(tree: Tree, name: str) -> Iterator[Nic]:
         for number in value_or(numbers, [])
         if number.isascii() and number.isdigit()
     }
-    nic = replace(nic, ports=tuple(_port(tree, path, number) for number, path in folders.items()))
+    nic = replace(
+        nic, ports=tuple(read_port(tree, path, number) for number, path in folders.items())
+    )
     yield nic
-    yield replace(nic, ports=tuple(_with_counters(tree, folders[p.number], p) for p in nic.ports))
+    yield replace(nic, ports=tuple(with_counters(tree, folders[p.number], p) for p in nic.ports))
 
 
 def _manages_nvswitches(tree: Tree, nic: Nic) -> bool:
@@ -102,11 +104,15 @@ def _manages_nvswitches(tree: Tree, nic: Nic) -> bool:
     return any(_SWITCH_MANAGER_MARK in value_or(tree.data(f"{p}/vpd", 4096), b"") for p in others)
 
 
-def _port(tree: Tree, folder: str, number: int) -> Port:
+def read_state(tree: Tree, folder: str) -> Reading[PortState]:
+    return _numbered(tree, f"{folder}/state", _STATES)
+
+
+def read_port(tree: Tree, folder: str, number: int) -> Port:
     return Port(
         source="sysfs",
         number=number,
-        state=_numbered(tree, f"{folder}/state", _STATES),
+        state=read_state(tree, folder),
         physical_state=_numbered(tree, f"{folder}/phys_state", _PHYSICAL_STATES),
         link_layer=tree.text(f"{folder}/link_layer"),
         rate_gbps=_rate(tree, f"{folder}/rate"),
@@ -131,7 +137,7 @@ def _rate(tree: Tree, path: str) -> Reading[float]:
     return float(match[1]) if match else unexpected(path, text)
 
 
-def _with_counters(tree: Tree, folder: str, port: Port) -> Port:
+def with_counters(tree: Tree, folder: str, port: Port) -> Port:
     return replace(
         port,
         gids=_gids(tree, folder, _GID_SLOTS if port.link_layer == ETHERNET else 1),

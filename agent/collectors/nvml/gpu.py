@@ -27,7 +27,7 @@ _ARCHITECTURES = {
     10: "Blackwell",
     13: "Rubin",
 }
-_FIELDS: tuple[FieldKey, ...] = (
+FIELDS: tuple[FieldKey, ...] = (
     nv.NVML_FI_DEV_MEMORY_TEMP,
     nv.NVML_FI_DEV_POWER_CURRENT_LIMIT,
     nv.NVML_FI_DEV_POWER_DEFAULT_LIMIT,
@@ -54,15 +54,15 @@ def read_gpu(index: int) -> Iterator[Gpu]:
     )
     yield gpu
     yield (gpu := _with_identity(device, gpu))
-    gpu = _with_activity(device, gpu)
-    if trouble := [reason for reason in (device.lost, _core_failure(gpu)) if reason is not None]:
+    gpu = with_activity(device, gpu)
+    if trouble := [reason for reason in (device.lost, core_failure(gpu)) if reason is not None]:
         yield replace(gpu, trouble=trouble[0])
         return
     yield gpu
-    fields = device.fields(_FIELDS)
-    gpu = memory.with_memory_health(device, _with_limits(device, gpu, fields), fields)
+    fields = device.fields(FIELDS)
+    gpu = memory.with_memory_health(device, with_limits(device, gpu, fields), fields)
     yield gpu
-    gpu = replace(links.with_links(device, gpu, fields), processes=_processes(device))
+    gpu = replace(links.with_links(device, gpu, fields), processes=read_processes(device))
     yield gpu
     yield replace(gpu, inforom_valid=_inforom_valid(device), trouble=device.lost)
 
@@ -77,7 +77,7 @@ def _bus_address(info: Any) -> Reading[str]:
     return pci_address(info.busId) or Missing(Why.FAILED, "NVML gives no PCI address")
 
 
-def _core_failure(gpu: Gpu) -> Missing | None:
+def core_failure(gpu: Gpu) -> Missing | None:
     """A dead GPU often answers "unknown error" rather than "lost". One such reading is not that."""
     core = (gpu.temperature_c, gpu.power_w, gpu.memory_total_bytes, gpu.utilization_percent)
     failed = [r for r in core if isinstance(r, Missing) and r.why is Why.FAILED]
@@ -104,7 +104,7 @@ def _with_identity(device: Device, gpu: Gpu) -> Gpu:
     )
 
 
-def _with_activity(device: Device, gpu: Gpu) -> Gpu:
+def with_activity(device: Device, gpu: Gpu) -> Gpu:
     # Only the second version leaves the driver's own reserve out of "used".
     usage = device.either(device.get("MemoryInfo", nv.nvmlMemory_v2), "MemoryInfo")
     sensor = nv.NVML_TEMPERATURE_GPU
@@ -149,7 +149,7 @@ def _steady_clock_reasons(device: Device) -> Reading[int]:
     return reasons
 
 
-def _with_limits(device: Device, gpu: Gpu, fields: dict[FieldKey, Reading[int]]) -> Gpu:
+def with_limits(device: Device, gpu: Gpu, fields: dict[FieldKey, Reading[int]]) -> Gpu:
     def threshold(kind: int) -> Reading[int]:
         return then(device.get("TemperatureThreshold", kind), _sensor)
 
@@ -184,7 +184,7 @@ def _sensor(degrees: int) -> Reading[int]:
     return degrees if 0 < degrees < 200 else Missing(Why.UNSUPPORTED, "the GPU does not report it")
 
 
-def _processes(device: Device) -> Reading[tuple[GpuProcess, ...]]:
+def read_processes(device: Device) -> Reading[tuple[GpuProcess, ...]]:
     found: dict[int, GpuProcess] = {}
     for kind in ("Compute", "Graphics"):
         name = f"{kind}RunningProcesses"
