@@ -13,12 +13,12 @@ CONFIG_VERSION = 1
 class AgentConfig(Struct, frozen=True, kw_only=True):
     db: str | None = None
     interval_s: Annotated[float, Meta(ge=0.05, le=3600)] = 1
-    max_db_mib: Annotated[int, Meta(ge=1)] = 700
+    max_db_mib: Annotated[int, Meta(ge=16)] = 700
     clear_after_s: Annotated[float, Meta(ge=0, le=86400)] = 60
 
 
 class MetricsConfig(Struct, frozen=True, kw_only=True):
-    listen: str | None = None  # [ADDR:]PORT
+    listen: str | int | None = None  # [ADDR:]PORT
     textfile: str | None = None
     dcgm_names: bool = False
 

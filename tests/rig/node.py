@@ -1,7 +1,10 @@
 """One simulated node, laid out on disk for the installed command to read."""
 
+import os
 import shutil
+import struct
 import time
+import uuid
 
 from nodevet.model.gpu import DriverState
 from nodevet.sim.healthy import UPTIME_S
@@ -10,7 +13,7 @@ from nodevet.sim.world import World
 from tests.rig import command
 from tests.rig.library import build_library
 from tests.rig.nvml_table import nvml_table
-from tests.rig.sysfs import write_tree
+from tests.rig.sysfs import copy_changes, write_tree
 
 
 class Rig:
@@ -21,6 +24,7 @@ class Rig:
         self.scenario = parse_scenario({"base": base, "node": node}, "test")
         self.world = World(self.scenario)
         self._stale = True
+        self._booted, self._boot_id = time.time() - UPTIME_S, None
 
     def change(self, part="", **keys):
         self.world.apply(Change(part=part, **keys))
@@ -43,7 +47,8 @@ class Rig:
         """Lays the node out again if it has changed. A running process sees the new NVML table."""
         if self._stale:
             shutil.rmtree(self.root, ignore_errors=True)
-            write_tree(self.root, self.world, time.time() - UPTIME_S)
+            self._booted = time.time() - UPTIME_S
+            self._lay_out(self.root)
             self._stale = False
         entries = {**nvml_table(self.world), **self.table}
         scratch = self.folder / "table.new"
@@ -52,6 +57,37 @@ class Rig:
         )
         scratch.replace(self.folder / "table")
         return self.root
+
+    def update(self):
+        """Like `write`, but under a running agent: files change in place, and the log grows."""
+        self.stage()()
+        return self
+
+    def stage(self):
+        """Does the slow part of `update`, and returns what makes the change."""
+        fresh = self.folder / "root.new"
+        shutil.rmtree(fresh, ignore_errors=True)
+        self._lay_out(fresh)
+        self._stale = False
+        apply = copy_changes(fresh, self.root)
+        return lambda: (apply(), self.write())
+
+    def _lay_out(self, root):
+        write_tree(root, self.world, self._booted)
+        if self._boot_id:
+            (root / "proc/sys/kernel/random/boot_id").write_text(f"{self._boot_id}\n")
+
+    def reboot(self):
+        """A new boot id and an empty log. Faults in the hardware stay."""
+        self._boot_id, self._stale = uuid.uuid4(), True
+        del self.world.log[2:]
+        return self
+
+    def nvml_xid(self, gpu, code):
+        """Raises an NVML event, and logs nothing. Fails if no process listens."""
+        pipe = os.open(self.folder / "table.events", os.O_WRONLY | os.O_NONBLOCK)
+        os.write(pipe, struct.pack("II", gpu, code))
+        os.close(pipe)
 
     def environment(self):
         self.write()

@@ -10,12 +10,16 @@
  *   key "delay:NAME"    milliseconds to take
  *   key "one-lock"      a blocked call also blocks every later one, as the real driver can
  *
+ * A blocked call returns once the table no longer says so. A FIFO named as the table, with ".events"
+ * added, carries Xid events as pairs of 32-bit numbers: the GPU and the code.
+ *
  * $NVML_RIG_CALLS names a file that gets one line for each call.
  */
 #define _GNU_SOURCE
 #define NVML_NO_UNVERSIONED_FUNC_DEFS
 #include <fcntl.h>
 #include <nvml.h>
+#include <poll.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdarg.h>
@@ -101,8 +105,17 @@ static nvmlReturn_t enter(int gpu, const char *function) {
     const char *answer = find_fault("answer", gpu, function);
     if (delay) usleep(atoi(delay) * 1000);
     int blocks = answer && !strcmp(answer, "block");
-    if (blocks && find(DRIVER, "one-lock")) driver_is_locked = 1;
-    while (blocks || driver_is_locked) sleep(1);
+    int locks = blocks && find(DRIVER, "one-lock");
+    if (locks) driver_is_locked = 1;
+    while (blocks || (driver_is_locked && !locks)) {
+        usleep(200 * 1000);
+        pthread_mutex_lock(&table_lock);
+        refresh();
+        pthread_mutex_unlock(&table_lock);
+        answer = find_fault("answer", gpu, function);
+        blocks = answer && !strcmp(answer, "block");
+    }
+    if (locks) driver_is_locked = 0;
     if (answer && !strcmp(answer, "crash")) raise(SIGKILL);
     return answer ? (nvmlReturn_t)atoi(answer) : NVML_SUCCESS;
 }
@@ -190,6 +203,45 @@ nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *device)
     TRY(enter(index, __func__));
     if (!find(index, "PciInfo")) return NVML_ERROR_INVALID_ARGUMENT;
     *device = (nvmlDevice_t)(intptr_t)(index + 1);
+    return NVML_SUCCESS;
+}
+
+static int event_pipe = -1;
+static unsigned long long registered;
+
+nvmlReturn_t nvmlDeviceGetSupportedEventTypes(nvmlDevice_t device, unsigned long long *out) {
+    TRY(enter(GPU, __func__));
+    *out = nvmlEventTypeXidCriticalError;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlEventSetCreate(nvmlEventSet_t *set) {
+    TRY(enter(DRIVER, __func__));
+    char path[4096];
+    snprintf(path, sizeof path, "%s.events", getenv("NVML_RIG_TABLE"));
+    mkfifo(path, 0666);
+    event_pipe = open(path, O_RDWR | O_CLOEXEC);
+    *set = (nvmlEventSet_t)&event_pipe;
+    return event_pipe < 0 ? NVML_ERROR_UNKNOWN : NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceRegisterEvents(nvmlDevice_t device, unsigned long long types,
+                                      nvmlEventSet_t set) {
+    TRY(enter(GPU, __func__));
+    if (types != nvmlEventTypeXidCriticalError) return NVML_ERROR_NOT_SUPPORTED;
+    __atomic_or_fetch(&registered, 1ULL << GPU, __ATOMIC_SEQ_CST);
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlEventSetWait_v2(nvmlEventSet_t set, nvmlEventData_t *data, unsigned ms) {
+    struct pollfd waiting = {.fd = *(int *)set, .events = POLLIN};
+    uint32_t event[2];
+    do {
+        if (poll(&waiting, 1, ms) < 1) return NVML_ERROR_TIMEOUT;
+        if (read(waiting.fd, event, sizeof event) != sizeof event) return NVML_ERROR_UNKNOWN;
+    } while (!(registered >> event[0] & 1));
+    data->device = (nvmlDevice_t)(intptr_t)(event[0] + 1);
+    data->eventType = nvmlEventTypeXidCriticalError, data->eventData = event[1];
     return NVML_SUCCESS;
 }
 

@@ -1,6 +1,7 @@
 """Writes a simulated node's /sys, /proc and kernel log, spelt as Linux spells them."""
 
 import os
+import shutil
 import struct
 
 from nodevet.model.cpus import format_list
@@ -68,6 +69,40 @@ def write_tree(root, world, booted):
         f"4,{n},{round(line.uptime_s * 1e6)},-;{line.text}" for n, line in enumerate(world.log)
     )
     out.file("dev/kmsg", "\n".join(records))
+
+
+def copy_changes(fresh, root):
+    """Returns what makes one tree like another, with no file ever absent or half written."""
+
+    def listing(top):
+        found = {}
+        for folder, folders, files in os.walk(top):
+            for path in (os.path.join(folder, name) for name in folders + files):
+                if os.path.islink(path):
+                    content = os.readlink(path)
+                else:
+                    content = (top / path).read_bytes() if os.path.isfile(path) else None
+                found[os.path.relpath(path, top)] = content
+        return found
+
+    new, old = listing(fresh), listing(root)
+    changed = [path for path in new if path not in old or new[path] != old[path]]
+    gone = [path for path in old if path not in new and path.startswith(("sys", "proc", "dev/nv"))]
+
+    def apply():
+        for path in changed:
+            if path == "dev/kmsg" and path in old and new[path].startswith(old[path]):
+                with open(root / path, "ab") as log:
+                    log.write(new[path][len(old[path]) :])
+            elif os.path.lexists(fresh / path):  # Unless it has moved with its folder.
+                os.replace(fresh / path, root / path)
+        for path in gone:
+            if old[path] is None and not (root / path).is_fifo():
+                shutil.rmtree(root / path, ignore_errors=True)
+            else:
+                (root / path).unlink(missing_ok=True)
+
+    return apply
 
 
 def write_pci(out, folder, device):
