@@ -6,7 +6,7 @@ import queue
 import socket
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from nodevet.agent.tell.notice import Notice, as_fields, headline
 from nodevet.report.inert import for_terminal
@@ -22,6 +22,7 @@ _STDERR = 2
 _BACKLOG = 1000
 _MESSAGE_CHARACTERS = 4000
 
+Log = Callable[[str, int], None]
 _Entry = tuple[float, dict[str, str]]
 
 

@@ -3,6 +3,8 @@
 import os
 import time
 from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from nodevet.agent.tell.journal import INFO, Journal
 from nodevet.agent.tell.notice import Change, Notice
@@ -10,8 +12,12 @@ from nodevet.model.findings import Report
 from nodevet.model.history import Incident
 from nodevet.model.metrics import Series
 from nodevet.model.snapshot import Snapshot
-from nodevet.report.as_metrics_state import AgentState, Published
-from nodevet.rules.service_config import ServiceConfig
+from nodevet.report.as_metrics_state import AgentState, Deliveries, Published
+from nodevet.rules.service_config import NotifyConfig, ServiceConfig
+
+if TYPE_CHECKING:
+    from nodevet.agent.tell.exporter import Exporter
+    from nodevet.agent.tell.outbox import Outbox, Sender
 
 __all__ = ["AgentState", "Change", "Outlets"]
 
@@ -19,8 +25,22 @@ __all__ = ["AgentState", "Change", "Outlets"]
 class Outlets:
     def __init__(self, config: ServiceConfig, state_dir: str | os.PathLike[str]) -> None:
         self._journal = Journal()
-        self.address: tuple[str, int] | None = None
-        self.reload(config)
+        self._state_dir = Path(state_dir)
+        self._outboxes: dict[str, Outbox] = {}
+        self._exporter: Exporter | None = None
+        self._published: Published | None = None
+        self._failures_only = False
+        try:
+            self.reload(config)
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def address(self) -> tuple[str, int] | None:
+        """Where the metrics are served."""
+        listener = self._exporter and self._exporter.listener
+        return listener.address if listener else None
 
     def publish(
         self,
@@ -32,6 +52,7 @@ class Outlets:
         samples: Mapping[Series, float] | None = None,
         read_at: Mapping[str, float] | None = None,
     ) -> None:
+        """Other threads read what is given here, so the caller must not change it afterwards."""
         self._published = Published(
             time=time.time(),
             monotonic=time.monotonic(),
@@ -42,6 +63,8 @@ class Outlets:
             samples=samples,
             read_at=read_at or {},
         )
+        if self._exporter is not None:
+            self._exporter.publish(self._published)
 
     def announce(
         self, incident: Incident, event: Change, host: str | None, *, simulated: bool = False
@@ -55,12 +78,61 @@ class Outlets:
             simulated=simulated,
         )
         self._journal.announce(notice)
+        if notice.is_failure or not self._failures_only:
+            for outbox in self._outboxes.values():
+                outbox.put(notice)
 
     def log(self, text: str, priority: int = INFO) -> None:
         self._journal.log(text, priority)
 
     def reload(self, config: ServiceConfig) -> None:
-        self._config = config
+        """An InputError leaves the outlets as they were."""
+        senders = _senders(config.notify)
+        if self._exporter is None and (
+            config.metrics.listen is not None or config.metrics.textfile
+        ):
+            from nodevet.agent.tell.exporter import Exporter
+
+            self._exporter = Exporter(self._deliveries, self.log)
+            if self._published is not None:
+                self._exporter.publish(self._published)
+        if self._exporter is not None:
+            self._exporter.configure(config)
+        self._failures_only = config.notify.min_severity == "fail"
+        for name in senders.keys() - self._outboxes.keys():
+            from nodevet.agent.tell.outbox import Outbox
+
+            outbox = Outbox(name, self._state_dir / f"outbox-{name}.json", self.log)
+            self._outboxes = {**self._outboxes, name: outbox}  # A scrape may be reading the old.
+        for name, outbox in self._outboxes.items():
+            outbox.use(senders.get(name))
 
     def close(self) -> None:
-        self._journal.close(0.2)
+        """Takes half a second at the most."""
+        start = time.monotonic()
+        if self._exporter is not None:
+            self._exporter.close(0.1)
+        for outbox in self._outboxes.values():
+            outbox.finish(start + 0.25)
+        for outbox in self._outboxes.values():
+            outbox.join(start + 0.42)
+        self._journal.close(min(0.2, max(0.05, start + 0.5 - time.monotonic())))
+
+    def _deliveries(self) -> dict[str, Deliveries]:
+        outboxes = sorted(self._outboxes.items())
+        return {name: outbox.deliveries for name, outbox in outboxes if outbox.sender}
+
+
+def _senders(config: NotifyConfig) -> "dict[str, Sender]":
+    senders: dict[str, Sender] = {}
+    if config.webhook:
+        from nodevet.agent.tell.webhook import Webhook
+
+        senders["webhook"] = Webhook(
+            config.webhook, config.webhook_format, config.webhook_timeout_s
+        )
+    if config.command:
+        from nodevet.agent.tell.hook import Hook
+
+        senders["command"] = Hook(config.command, config.command_timeout_s)
+    return senders
