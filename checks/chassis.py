@@ -71,7 +71,10 @@ def _concerns(event: SensorEvent, sensor: Sensor) -> bool:
         return False
     if event.code is not None and sensor.code is not None:
         return event.code == sensor.code
-    return event.part == sensor.part
+    # A supply's wattage or temperature does not tell whether it has failed.
+    return sensor.label.endswith(f" {event.label}") or (
+        event.part == sensor.part and (event.label == sensor.label or not sensor.unit)
+    )
 
 
 def _logged(sensors: list[Sensor], node: Node) -> list[SensorEvent]:

@@ -13,6 +13,7 @@ _SUPPLY = re.compile(
 )
 _SUPPLY_SET = re.compile(r"\b(?:power supplies|(?:power|pwr) (?:unit|redund|resource))")
 _REDUNDANCY = re.compile(r"redund|rdndnt")
+_ASPECT_OF_A_FAN = re.compile(r"(?<=.)[ _](?:rpm|tach|speed|status|fault|dutycycle)$", re.I)
 _INLET = {"inlet", "ambient", "amb", "intake", "panel"}
 # Any other word places the sensor inside, where air is warmer: PSU1 Inlet, GPU Inlet, Water Inlet.
 _BESIDE_INLET = {
@@ -49,7 +50,8 @@ def identify(label: str, unit: str = "") -> tuple[Watches, str] | None:
         is_inlet = named & _INLET and named <= _INLET | _BESIDE_INLET
         return (Watches.INLET, "inlet") if is_inlet else None
     if unit == RPM or ("fan" in name and unit in ("", "percent", "unspecified")):
-        return Watches.FAN, FANS if is_redundancy(label) or name == FANS else bay or label
+        is_set = is_redundancy(label) or name == FANS
+        return Watches.FAN, FANS if is_set else bay or _ASPECT_OF_A_FAN.sub("", label)
     if supply or _SUPPLY_SET.search(name):
         return Watches.SUPPLY, SUPPLIES if is_redundancy(label) else bay or SUPPLIES
     return None
