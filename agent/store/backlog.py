@@ -7,9 +7,12 @@ from typing import NamedTuple
 
 from nodevet.agent.store.connect import inert_text
 from nodevet.agent.store.documents import as_json
+from nodevet.agent.store.incident_rows import Ack
 from nodevet.agent.store.minute import Block
 from nodevet.model.events import Event
+from nodevet.model.gpu import Gpu
 from nodevet.model.history import Incident, Workload
+from nodevet.model.reading import value_or
 
 _MOST_BLOCKS = 10
 _MOST_STATEMENTS = 5000
@@ -41,6 +44,13 @@ class Backlog:
         statement = "insert into marks (time, until, kind, detail) values (?, ?, ?, ?)"
         self.add(statement, time, until, kind, detail)
 
+    def take_in(self, ack: Ack) -> None:
+        self.add(
+            "update acks set taken = 1 where incident = ?1 and id <="
+            " (select max(id) from acks where incident = ?1 and time = ?2)",
+            *(ack.incident, ack.time),
+        )
+
     def add_block(self, block: Block) -> None:
         self.blocks.append(block)
         if len(self.blocks) > _MOST_BLOCKS:
@@ -59,6 +69,15 @@ class Backlog:
             since, count = self._lost_events or (now, 0)
             self._lost_events = (since, count + len(self._events) - _MOST_STATEMENTS)
             del self._events[_MOST_STATEMENTS:]
+
+    def gpu_seen(self, gpu: Gpu, now: float) -> None:
+        facts = (gpu.uuid, gpu.serial, gpu.name, gpu.pci, gpu.vbios)
+        if isinstance(gpu.uuid, str) and gpu.trouble is None:
+            self.add(
+                "insert or replace into gpus values (null, ?, ?, ?, ?, ?, ?)",
+                *(value_or(fact, None) for fact in facts),
+                now,
+            )
 
     def workload_started(self, workload: Workload, now: float) -> None:
         self.add(

@@ -11,7 +11,6 @@ import msgspec
 from nodevet.agent.store.connect import connect_readonly, is_corruption, schema_version
 from nodevet.agent.store.incident_rows import RECENT_S, current_incidents
 from nodevet.agent.store.trends import (
-    LONGEST_BRIDGE_S,
     Trends,
     last_block_time,
     read_tail,
@@ -19,6 +18,7 @@ from nodevet.agent.store.trends import (
 )
 from nodevet.model.errors import InputError
 from nodevet.model.history import WINDOW_S, History
+from nodevet.model.record import LONGEST_BRIDGE_S
 
 
 @contextlib.contextmanager

@@ -9,7 +9,6 @@ from nodevet.agent.store.connect import MINUTE
 from nodevet.agent.store.incident_rows import RECENT_S, read_incidents
 from nodevet.agent.store.minute import Block
 from nodevet.agent.store.trends import (
-    LONGEST_BRIDGE_S,
     Trends,
     last_block_time,
     read_tail,
@@ -17,6 +16,7 @@ from nodevet.agent.store.trends import (
 )
 from nodevet.model.history import Incident
 from nodevet.model.metrics import Series
+from nodevet.model.record import LONGEST_BRIDGE_S
 
 
 @dataclass

@@ -36,10 +36,13 @@ def _first_tables(db: "Database") -> None:
         "log_cursor": _columns(str, "boot_id") | _columns(int, "sequence"),
         "memory": _columns(str, "name value"),
         "incidents": _columns(float, "opened closed") | _columns(str, "document"),
-        "acks": _columns(int, "incident") | _columns(float, "time") | _columns(str, "user note"),
+        "acks": _columns(int, "incident taken")
+        | _columns(float, "time")
+        | _columns(str, "user note"),
         "workloads": _columns(float, "started ended")
         | _columns(int, "pid")
         | _columns(str, "gpu name user slurm_job pod"),
+        "gpus": _columns(str, "uuid serial name pci vbios") | _columns(float, "last_seen"),
         "marks": _columns(float, "time until") | _columns(str, "kind detail"),
         "states": _columns(float, "time")
         | _columns(str, "verdict")
@@ -49,6 +52,7 @@ def _first_tables(db: "Database") -> None:
         db.create_table(name, {"id": int, **columns}, pk="id")
     db.execute("create unique index series_by_name on series (metric, device, part)")
     db.execute("create unique index memory_by_name on memory (name)")
+    db.execute("create unique index gpus_by_uuid on gpus (uuid)")
     db.execute("create index blocks_by_age on blocks (span, odometer)")
     db.execute("create index events_by_time on events (time)")
     db.execute("create index incidents_by_opening on incidents (opened)")

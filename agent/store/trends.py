@@ -17,7 +17,6 @@ from nodevet.model.metrics import METRICS, Series
 
 _TREND_METRICS = frozenset(name for name, metric in METRICS.items() if metric.trend)
 _PACKED = msgspec.msgpack.Decoder(tuple[list[int], list[Bucket], list[int]])
-LONGEST_BRIDGE_S = 120  # A step across a longer gap cannot be put down to any one minute.
 
 
 def pack(block: Block, ids: Mapping[Series, int]) -> bytes:

@@ -12,15 +12,16 @@ from nodevet import __version__
 from nodevet.agent.store.backlog import Backlog, LogCursor
 from nodevet.agent.store.connect import inert_text
 from nodevet.agent.store.documents import as_json
-from nodevet.agent.store.incident_rows import RECENT_S, Ack, read_acks
+from nodevet.agent.store.incident_rows import RECENT_S, Ack, waiting_acks
 from nodevet.agent.store.minute import Minute
 from nodevet.agent.store.resume import why_unrecorded
 from nodevet.agent.store.sink import Sink
-from nodevet.agent.store.trends import LONGEST_BRIDGE_S
 from nodevet.model.events import Event
 from nodevet.model.findings import Report
 from nodevet.model.history import History, Incident, Workload
 from nodevet.model.metrics import Series
+from nodevet.model.reading import value_or
+from nodevet.model.record import LONGEST_BRIDGE_S
 from nodevet.model.snapshot import Snapshot
 
 __all__ = ["Ack", "LogCursor", "Store"]
@@ -70,7 +71,8 @@ class Store:
         self._flushed, self._unflushed_ticks = -float("inf"), 0
         self._history: History | None = None
         self._history_age = 0
-        self._acks_told: dict[int, Ack] = {}
+        self._acks_told: set[Ack] = set()
+        self._acks_to_take: dict[int, Ack] = {}
         self._state: tuple[float, object] = (-float("inf"), None)
         self._state_kept, self._state_is_spare = -float("inf"), False
         if past.unfinished is not None:
@@ -148,6 +150,9 @@ class Store:
         urgent = False
         for incident in incidents:
             known = self._incidents.get(incident.id)
+            if ack := self._acks_to_take.pop(incident.id, None):
+                self._backlog.take_in(ack)
+                urgent = True
             if incident != known:
                 urgent = urgent or known is None or _standing(known) != _standing(incident)
                 self._incidents[incident.id] = self._backlog.incidents[incident.id] = incident
@@ -156,19 +161,16 @@ class Store:
             self.flush(durable=True)
 
     def new_acks(self) -> list[Ack]:
-        """Each acknowledgement once, unless its incident already shows it. Cheap: ask each tick."""
+        """Each acknowledgement once. Saving its incident takes it in. Cheap: ask every tick."""
         with contextlib.suppress(sqlite3.Error):
             if self._sink.others_have_written():
                 with self._sink.reading() as connection:
-                    acks = read_acks(connection)
-                told, self._acks_told = self._acks_told, acks
-                return [
-                    ack
-                    for number, ack in acks.items()
-                    if (incident := self._incidents.get(number)) is not None
-                    and ack != told.get(number)
-                    and (incident.acknowledged_by, incident.note) != (ack.user, ack.note)
-                ]
+                    acks = waiting_acks(connection)
+                news = [ack for n, ack in acks.items() if n in self._incidents]
+                news = [ack for ack in news if ack not in self._acks_told]
+                self._acks_told.update(news)
+                self._acks_to_take.update({ack.incident: ack for ack in news})
+                return news
         return []
 
     def set_workloads(self, workloads: Iterable[Workload], now: float) -> None:
@@ -201,6 +203,8 @@ class Store:
         self._state_is_spare = not changed and abs(self._now - self._state_kept) < _KEPT_STATE_S
         if not self._state_is_spare:
             self._state_kept = self._now
+            for gpu in value_or(snapshot.gpus, ()):
+                self._backlog.gpu_seen(gpu, self._now)
 
     def history(self) -> History:
         """From memory. The buckets lag by at most five ticks, and the incidents not at all."""
