@@ -38,7 +38,8 @@ def _stderr_is_the_journal() -> bool:
 class Journal:
     """Writes from a thread, since a stalled journald or a full pipe blocks the writer."""
 
-    def __init__(self, socket_path: str = JOURNAL_SOCKET) -> None:
+    def __init__(self, socket_path: str = JOURNAL_SOCKET, divert: Log | None = None) -> None:
+        self._divert = divert
         self._socket_path = socket_path if _stderr_is_the_journal() else None
         self._entries: queue.SimpleQueue[_Entry | None] = queue.SimpleQueue()
         self._lost = 0
@@ -69,6 +70,9 @@ class Journal:
                 self._write(time.time(), _entry(text, WARNING, {}))
 
     def _write(self, when: float, fields: dict[str, str]) -> None:
+        if self._divert is not None:
+            self._divert(fields["MESSAGE"], int(fields["PRIORITY"]))
+            return
         if self._socket_path is None:
             prefix = time.strftime("%Y-%m-%d %H:%M:%S ", time.localtime(when))
         else:

@@ -2,11 +2,11 @@
 
 from typing import Any, Literal, TypeAlias
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from nodevet.model.findings import Severity
 from nodevet.model.history import Incident
-from nodevet.report.as_json import SCHEMA, iso_time
+from nodevet.report.as_json import SCHEMA, _finding, iso_time
 from nodevet.report.inert import for_one_line, for_terminal
 
 Change: TypeAlias = Literal["opened", "escalated", "closed"]
@@ -51,10 +51,6 @@ def headline(notice: Notice) -> str:
 
 
 def as_document(notice: Notice) -> dict[str, Any]:
-    from msgspec import structs
-
-    from nodevet.report.as_json import _finding
-
     incident = notice.incident
     return {
         "schema": SCHEMA,

@@ -98,6 +98,8 @@ class Outbox:
                 if not self._pending or self.sender is None:
                     return
                 notice, sender = self._pending[0], self.sender
+            if self._closing and not sender.repeatable:
+                return  # It would be cut short, and never run again.
             if time.time() - notice.time > MAX_AGE_S:
                 self._dropped += 1
                 self._complain("notifications that have waited for a day are dropped")

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from nodevet.agent.tell.journal import INFO, Journal
+from nodevet.agent.tell.journal import INFO, Journal, Log
 from nodevet.agent.tell.notice import Change, Notice
 from nodevet.model.findings import Report
 from nodevet.model.history import Incident
@@ -23,8 +23,11 @@ __all__ = ["AgentState", "Change", "Outlets"]
 
 
 class Outlets:
-    def __init__(self, config: ServiceConfig, state_dir: str | os.PathLike[str]) -> None:
-        self._journal = Journal()
+    def __init__(
+        self, config: ServiceConfig, state_dir: str | os.PathLike[str], log: Log | None = None
+    ) -> None:
+        """`log`, if given, takes the place of the journal, and is called from another thread."""
+        self._journal = Journal(divert=log)
         self._state_dir = Path(state_dir)
         self._outboxes: dict[str, Outbox] = {}
         self._exporter: Exporter | None = None
@@ -75,7 +78,7 @@ class Outlets:
             event=event,
             incident=incident,
             host=host,
-            simulated=simulated,
+            simulated=simulated or bool(self._published and self._published.snapshot.simulated),
         )
         self._journal.announce(notice)
         if notice.is_failure or not self._failures_only:
@@ -93,7 +96,7 @@ class Outlets:
         ):
             from nodevet.agent.tell.exporter import Exporter
 
-            self._exporter = Exporter(self._deliveries, self.log)
+            self._exporter = Exporter(self.deliveries, self.log)
             if self._published is not None:
                 self._exporter.publish(self._published)
         if self._exporter is not None:
@@ -118,7 +121,7 @@ class Outlets:
             outbox.join(start + 0.42)
         self._journal.close(min(0.2, max(0.05, start + 0.5 - time.monotonic())))
 
-    def _deliveries(self) -> dict[str, Deliveries]:
+    def deliveries(self) -> dict[str, Deliveries]:
         outboxes = sorted(self._outboxes.items())
         return {name: outbox.deliveries for name, outbox in outboxes if outbox.sender}
 

@@ -27,7 +27,7 @@ def textfile_path(text: str) -> Path:
     if not os.access(path.parent, os.W_OK | os.X_OK):
         raise InputError(
             f"metrics.textfile: cannot write in {path.parent}",
-            help="under systemd, add the folder to the unit's ReadWritePaths=",
+            help="under systemd, list it in the unit's ReadWritePaths=, and have root own it",
         )
     return path
 

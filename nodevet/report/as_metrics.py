@@ -37,7 +37,7 @@ def as_metrics(
     sheet.add("nodevet_agent_last_poll_timestamp_seconds", meaning, round(published.time, 3))
     if polling:
         _add_state(sheet, published)
-        _add_incidents(sheet, published.snapshot, published.incidents)
+        _add_incidents(sheet, published.incidents)
     if polling and not published.state.paused:
         stale = {device for device, when in published.read_at.items() if when < oldest}
         if published.report is not None:
@@ -71,14 +71,14 @@ def _add_state(sheet: Sheet, published: Published) -> None:
             sheet.add(f"nodevet_agent_{name}", meaning, value)
 
 
-def _add_incidents(sheet: Sheet, snapshot: Snapshot, incidents: Sequence[Incident]) -> None:
+def _add_incidents(sheet: Sheet, incidents: Sequence[Incident]) -> None:
     still_open = [incident for incident in incidents if incident.closed is None]
     for severity in (Severity.WARN, Severity.FAIL):
         count = sum(incident.finding.severity is severity for incident in still_open)
         sheet.add("nodevet_incidents_open", "Open incidents.", count, {"severity": severity.value})
-    gpus = {gpu_key(gpu): gpu for gpu in value_or(snapshot.gpus, ())}
     for incident in still_open:
-        labels = _finding_labels(incident.finding, gpus.get(incident.part))
+        # From the incident alone: labels that went with the driver would make its alert fire anew.
+        labels = _finding_labels(incident.finding, incident.part)
         sheet.add(
             "nodevet_incident_opened_timestamp_seconds",
             "When this incident, still open, began.",
@@ -95,22 +95,25 @@ def _add_report(sheet: Sheet, snapshot: Snapshot, report: Report) -> None:
     for severity in Severity:
         meaning = "Findings that hold."
         sheet.add("nodevet_findings", meaning, counts[severity], {"severity": severity.value})
-    gpus = {gpu.label: gpu for gpu in value_or(snapshot.gpus, ())}
+    parts = {gpu.label: gpu_key(gpu) for gpu in value_or(snapshot.gpus, ())}
     for finding in report.findings:
-        labels = _finding_labels(finding, gpus.get(finding.subject.device))
+        labels = _finding_labels(finding, parts.get(finding.subject.device, ""))
         sheet.add("nodevet_finding", "1 while this rule finds fault with this part.", 1, labels)
     for gap in report.not_checked:
         meaning = "1 while this rule cannot run, on some part or at all."
         sheet.add("nodevet_rule_not_checked", meaning, 1, {"rule": gap.rule})
 
 
-def _finding_labels(finding: Finding, gpu: Gpu | None) -> Labels:
+def _finding_labels(finding: Finding, part: str) -> Labels:
+    index = finding.subject.device.removeprefix("GPU ")
+    is_gpu = finding.subject.device.startswith("GPU ")
     return {
         "rule": finding.rule,
         "severity": finding.severity.value,
         "device": finding.subject.device,
         "action": finding.action.value,
-        **({} if gpu is None else _gpu_labels(gpu)),
+        "gpu": index if is_gpu and index.isdecimal() else "",
+        "UUID": part if part.startswith("GPU-") else "",
         "pci": finding.subject.pci or "",
     }
 

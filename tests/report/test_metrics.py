@@ -86,6 +86,9 @@ def test_verdict_findings_and_incidents(node):
     assert scrape.value("nodevet_finding", **labels) == 1
     assert scrape.value("nodevet_incidents_open", severity="fail") == 1
     assert scrape.value("nodevet_incident_opened_timestamp_seconds", incident="12", **labels) == NOW
+    driverless = render(with_gpus(replace(published, incidents=[opened])))
+    name = "nodevet_incident_opened_timestamp_seconds"
+    assert driverless.find(name) == scrape.find(name)
 
 
 def test_xids_are_counted_by_gpu_and_code(node):

@@ -7,8 +7,10 @@ import pytest
 
 from nodevet.agent.tell.journal import MESSAGE_IDS, Journal
 from nodevet.agent.tell.notice import Notice
+from nodevet.agent.tell.outlets import Outlets
 from nodevet.model.findings import Severity
-from tests.agent.tell.tools import HOSTILE, incident
+from nodevet.rules.service_config import ServiceConfig
+from tests.agent.tell.tools import HOSTILE, eventually, incident
 
 
 def notice(event="opened", **fields):
@@ -89,6 +91,16 @@ def test_an_inherited_variable_does_not_take_lines_from_the_terminal(journald, m
     monkeypatch.setenv("JOURNAL_STREAM", "1:1")
     Journal("journal").announce(notice())
     logged(" incident 1 opened: FAIL[gpu.lost]: GPU 3: fell off the bus; reboot\n")
+
+
+def test_a_diverted_log_leaves_stderr_alone(tmp_path, capfd):
+    lines = []
+    tell = Outlets(ServiceConfig(), tmp_path, log=lambda *line: lines.append(line))
+    tell.announce(incident(), "opened", "n", simulated=True)
+    tell.close()
+    text = "simulated: incident 1 opened: FAIL[gpu.lost]: GPU 3: fell off the bus; reboot"
+    assert eventually(lambda: lines) == [(text, 3)]
+    assert capfd.readouterr().err == ""
 
 
 def test_a_full_pipe_stops_neither_the_agent_nor_its_exit_and_idle_outlets_load_nothing(tmp_path):
