@@ -1,7 +1,7 @@
 """A simulated node as a scenario's changes leave it."""
 
 from collections.abc import Callable
-from fnmatch import fnmatchcase
+from functools import cache
 from typing import Any, NamedTuple
 
 import msgspec
@@ -13,21 +13,11 @@ from nodevet.model.pci import Role, card_of
 from nodevet.model.reading import Missing, Why, value_or
 from nodevet.model.snapshot import Snapshot
 from nodevet.rules.user_toml import require_known
+from nodevet.sim.growth import grown
 from nodevet.sim.healthy import UPTIME_S, healthy_node
+from nodevet.sim.parts import INNER, SECTIONS, STEPS_UP, is_named, no_such_part, words_of
 from nodevet.sim.scenario import Change, Scenario
 
-# The word that picks a part: the snapshot's section, and the field that names its members.
-_SECTIONS = {
-    "gpu": ("gpus", "index"),
-    "nic": ("nics", "name"),
-    "pci": ("pci", "address"),
-    "nvme": ("nvme", "name"),
-    "disk": ("disks", "mount"),
-    "numa": ("numa_nodes", "number"),
-    "edac": ("memory_controllers", "name"),
-}
-_INNER = {"link": ("nvlinks", "index"), "c2c": ("c2c_links", "index"), "port": ("ports", "number")}
-_STEPS_UP = {"pci": 0, "slot": 1, "uplink": 2, "root-port": -1}
 _AS_NVML_SEES_IT = {"width": "pcie_width", "generation": "pcie_generation"}
 
 
@@ -45,6 +35,11 @@ class CallFault(NamedTuple):
     delay_ms: int
 
 
+def moment_of(change: Change) -> float:
+    """A change with no time was there before anyone looked, or since it was logged."""
+    return change.after_s or (-change.logged_s_ago if change.log else -UPTIME_S)
+
+
 class World:
     def __init__(self, scenario: Scenario, elapsed_s: float = 0) -> None:
         self._node = healthy_node(scenario.node)
@@ -53,18 +48,33 @@ class World:
             LogLine(20, f"NVRM: loading NVIDIA UNIX Kernel Module  {scenario.node.driver}")
         )
         self.call_faults: list[CallFault] = []
+        self._elapsed_s = elapsed_s
+        self._growing: list[Change] = []
         for change in scenario.changes:
             if change.after_s <= elapsed_s:
                 self.apply(change)
 
     @property
     def snapshot(self) -> Snapshot:
-        """Without its log. Scenarios keep a GPU's first number, but NVML closes the gaps."""
-        gpus = (replace(gpu, index=n) for n, gpu in enumerate(value_or(self._node.gpus, ())))
-        return replace(self._node, gpus=tuple(gpus))
+        """Without its log."""
+        return self.snapshot_at(self._elapsed_s, self._node)
+
+    @property
+    def parts(self) -> Snapshot:
+        """As the scenario numbers them, and before anything is added to their readings."""
+        return self._node
+
+    def snapshot_at(self, elapsed_s: float, parts: Snapshot) -> Snapshot:
+        for change in self._growing:
+            parts = grown(parts, change, elapsed_s)
+        # Scenarios keep a GPU's first number, but NVML closes the gaps.
+        gpus = (replace(gpu, index=n) for n, gpu in enumerate(value_or(parts.gpus, ())))
+        return replace(parts, gpus=tuple(gpus))
 
     def apply(self, change: Change) -> None:
-        words = change.part.split()
+        words = words_of(change.part)
+        if change.add:
+            self._growing.append(change)
         if words in (["host"], ["driver"]):
             part = _changed(getattr(self._node, words[0]), change.set)
             self._node = replace(self._node, **{words[0]: part})
@@ -73,19 +83,24 @@ class World:
             return
         if words[0] == "nvswitch":
             switches = [d for d in self._members("pci") if d.role is Role.NVSWITCH]
+            if int(words[1]) >= len(switches):
+                raise no_such_part(change.part)
             words[:2] = "pci", switches[int(words[1])].address
-        section, key = _SECTIONS[words[0]]
-        parts = [p for p in self._members(section) if fnmatchcase(str(getattr(p, key)), words[1])]
+        section, key = SECTIONS[words[0]]
+        parts = [p for p in self._members(section) if is_named(p, key, words[1])]
         if not parts:
-            raise InputError(f"the scenario has no part {change.part!r}")
+            raise no_such_part(change.part)
         for part in parts:
             address = value_or(getattr(part, "address", getattr(part, "pci", None)), None)
-            if words[2:] and words[2] in _STEPS_UP:
-                address = self._above(str(address), _STEPS_UP[words[2]])
-            if section == "pci" or (words[2:] and words[2] in _STEPS_UP):
+            if words[2:] and words[2] in STEPS_UP:
+                address = self._above(str(address), STEPS_UP[words[2]])
+            if words[2:] == ["links"]:
+                self._cut_switch(str(address), change)
+            elif section == "pci" or (words[2:] and words[2] in STEPS_UP):
                 self._change_pci(str(address), change)
             elif change.remove and words[2:3] == ["link"]:
-                self._cut_link(part, int(words[3]))
+                for link in _inner(part, words[2:], change):
+                    self._cut_link(part, link.index)
             elif change.remove and address:
                 self._change_pci(address, change)
             else:
@@ -108,11 +123,9 @@ class World:
 
     def _change_member(self, section: str, part: Any, inner: list[str], change: Change) -> None:
         if inner:
-            field, key = _INNER[inner[0]]
+            field, named = INNER[inner[0]][0], _inner(part, inner, change)
             members = tuple(
-                _changed(each, change.set)
-                if fnmatchcase(str(getattr(each, key)), inner[1])
-                else each
+                _changed(each, change.set) if each in named else each
                 for each in getattr(part, field)
             )
             new = replace(part, **{field: members})
@@ -152,8 +165,13 @@ class World:
         far = value_or(gpu.nvlinks, ())[number].far_pci
         self._take_down(lambda each, link: each.pci == gpu.pci and link.index == number)
         for peer in (each for each in self._members("gpus") if each.pci == far):
-            back = next(link for link in peer.nvlinks if link.far_pci == gpu.pci)
+            back = next((link for link in peer.nvlinks if link.far_pci == gpu.pci), None)
             self._take_down(lambda each, link: link is back)  # noqa: B023
+
+    def _cut_switch(self, address: str, change: Change) -> None:
+        if not change.remove:
+            raise InputError(f"{change.part!r} can only be removed", help="write remove = true")
+        self._take_down(lambda gpu, link: link.far_pci == address)
 
     def _take_down(self, is_cut: Callable[[Gpu, NvLink], bool]) -> None:
         def edit(gpu: Gpu) -> Gpu:
@@ -178,10 +196,30 @@ class World:
             self.log += [LogLine(at + n / 1000, text) for n in range(change.repeat)]
 
 
+def _inner(part: Any, words: list[str], change: Change) -> list[Any]:
+    field, key = INNER[words[0]]
+    named = [each for each in value_or(getattr(part, field), ()) if is_named(each, key, words[1])]
+    if not named and "*" not in change.part:
+        raise no_such_part(change.part)
+    return named
+
+
+@cache
+def _field_types(kind: Any) -> dict[str, Any]:
+    return {field.name: field.type for field in msgspec.structs.fields(kind)}
+
+
 def _changed(part: Any, values: dict[str, Any]) -> Any:
-    types = {field.name: field.type for field in msgspec.structs.fields(part)}
+    kind: Any = type(part)
+    types = _field_types(kind)
     require_known(values, types, "scenario", "set")
-    return replace(part, **{name: _value(value, types[name]) for name, value in values.items()})
+    converted = {}
+    for name, value in values.items():
+        try:
+            converted[name] = _value(value, types[name])
+        except (ValueError, TypeError, msgspec.ValidationError) as error:
+            raise InputError(f"scenario: set.{name} cannot be {value!r}: {error}") from None
+    return replace(part, **converted)
 
 
 def _value(value: Any, kind: Any) -> Any:
