@@ -158,7 +158,8 @@ def show_what_is_left(path, end, node):
         [(whole, incidents)] = db.execute(
             "select total((select sum(ticks) from blocks where span = 60"
             " and last_time >= opened - 299 and first_time <= opened + 300) >= 600), count(*)"
-            " from incidents"
+            " from incidents where opened > ?",
+            (end - 90 * DAY,),
         )
         print(f"incidents with all their ten minutes: {whole:.0f} of {incidents}")
         series = node.counters[0]

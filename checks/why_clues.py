@@ -157,7 +157,7 @@ class Clues:
                 kind="reading",
                 text=change.text,
                 device=device,
-                count=change.count,
+                count=change.repeats,
             )
             if change.dropped_link and not self._node.ignores(device):
                 touched = frozenset([change.device] if _is_gpu(change.device) else [])

@@ -34,7 +34,7 @@ class Change(NamedTuple):
     time: float
     device: str  # As in Series.device.
     text: str
-    count: int = 1
+    repeats: int = 1
     dropped_link: str = ""  # The metric, where a link went down.
 
 

@@ -39,10 +39,12 @@ class BlockWriter:
                 ((inert_text(device), inert_text(label)) for device, label in labels.items()),
             )
 
-    def write_tail(self, minute: Minute) -> None:
+    def drop_old_tail(self, minute: Minute) -> None:
         if self._tail is not minute.times:
             self._connection.execute("delete from tail")
             self._tail, self._ticks = minute.times, 0
+
+    def write_tail(self, minute: Minute) -> None:
         if self._slots != len(minute.series):
             self._register(minute.series)
             self._connection.execute("update series set slot = null where slot is not null")

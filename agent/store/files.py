@@ -128,7 +128,11 @@ class Files:
                 return False
         except OSError:
             return False
-        [(busy, _, _)] = connection.execute("pragma wal_checkpoint(truncate)")
+        connection.execute("pragma busy_timeout = 0").fetchall()
+        try:
+            [(busy, _, _)] = connection.execute("pragma wal_checkpoint(truncate)")
+        finally:
+            connection.execute(f"pragma busy_timeout = {_WAIT_S * 1000:.0f}").fetchall()
         return bool(busy)
 
     def sync_soon(self) -> None:

@@ -17,6 +17,7 @@ from nodevet.agent.store.resume import Past, read_past
 from nodevet.model.errors import InputError
 
 _PAGES_RETURNED_AT_ONCE = 2000
+_TRY_ANYWAY_EVERY = 12  # With the disk full, since the file may have room inside it.
 _DAMAGE = (msgspec.DecodeError, LookupError, ValueError, TypeError)  # From rows that make no sense.
 
 
@@ -32,7 +33,7 @@ class Sink:
         self._refill = refill
         self._connection: sqlite3.Connection | None = None
         self._blocks: BlockWriter | None = None
-        self._inode = 0
+        self._inode = self._writes = 0
         self._data_version: int | None = None
 
     def open(self, now: float) -> Past:
@@ -77,11 +78,15 @@ class Sink:
             return False
         before = self._data_version
         [(self._data_version,)] = self._connection.execute("pragma data_version")
-        return self._data_version != before
+        return bool(self._data_version != before)
 
     def write(
         self, backlog: Backlog, minute: Minute, labels: Mapping[str, str], durable: bool
     ) -> None:
+        self._writes += 1
+        if self.problem and not durable and self._writes % _TRY_ANYWAY_EVERY and self._no_room():
+            self._write_records_alone(backlog)  # Failing to write ten minutes of samples is dear.
+            return
         try:
             try:
                 self._write(backlog, minute, labels, durable)
@@ -117,11 +122,14 @@ class Sink:
             backlog.write_records(connection)
             blocks = self._blocks = self._blocks or BlockWriter(connection, self.interval_s)
             blocks.label(labels)
+            # Deleting writes the pages that it frees, so we delete first and fill those same pages.
+            blocks.drop_old_tail(minute)
+            if backlog.blocks:
+                retention.expire(connection)
             for block in backlog.blocks:
                 blocks.write(block)
             blocks.write_tail(minute)
             if backlog.blocks:
-                retention.expire(connection)
                 retention.shrink(connection, self.files.data_bytes)
         backlog.records_written()
         if backlog.blocks:
@@ -172,10 +180,15 @@ class Sink:
 
     def _explain(self, error: Exception) -> str:
         reason = error.strerror if isinstance(error, OSError) and error.strerror else str(error)
-        with contextlib.suppress(OSError):
-            if os.statvfs(os.path.dirname(self.files.path)).f_bavail < 16 or "is full" in reason:
-                reason = "the disk is full"
+        if "is full" in reason or ("I/O" in reason and self._no_room()) or "No space" in reason:
+            reason = "the disk is full"
         return f"cannot write {self.files.path}: {reason}"
+
+    def _no_room(self) -> bool:
+        try:
+            return os.statvfs(os.path.dirname(self.files.path)).f_bavail < 16
+        except OSError:
+            return False
 
     def _report(self, problem: str) -> None:
         if problem and not self.problem:

@@ -35,7 +35,7 @@ class Trends:
     def add(self, block: Block) -> None:
         newest = ((each.series, each.bucket) for each in block.readings)
         _append(self._buckets, (pair for pair in newest if pair[0].metric in _TREND_METRICS))
-        self.trim(block.times[-1])
+        self.trim((block.times[-1] // MINUTE + 1) * MINUTE)
 
     def trim(self, now: float) -> None:
         """Drops what is too old, and what a clock that was set back has left in the future."""

@@ -50,7 +50,8 @@ class Shown(NamedTuple):
         )
 
     def _of_samples(self, track: Track) -> Iterator[Point]:
-        middles = sorted((mark.time + (mark.until or mark.time)) / 2 for mark in self.breaks)
+        ahead = (mark for mark in self.breaks if not _steps_back(mark))
+        middles = sorted((mark.time + (mark.until or mark.time)) / 2 for mark in ahead)
         before = None
         for time, value in track.samples:
             rate, rise = None, 0.0
@@ -70,9 +71,8 @@ def _of_stretch(stretch: Stretch, before: Stretch | None, is_counter: bool) -> P
         rising_s = stretch.end - before.end
     rate = bucket.rise / (rising_s or stretch.span_s) if is_counter else None
     value = bucket.last if is_counter else bucket.mean
-    extremes = (bucket.low, bucket.high)
     sums = (bucket.rise, bucket.samples, length_s)
-    return Point(bucket.start, value, *extremes, rate, stretch.span_s, *sums)
+    return Point(bucket.start, value, bucket.low, bucket.high, rate, stretch.span_s, *sums)
 
 
 def precise_time(seconds: float) -> str:
@@ -118,8 +118,13 @@ def history_csv(shown: Shown) -> str:
     for track in shown.tracks:
         names = tuple(map(_for_spreadsheet, (shown.metric, track.label, track.series.part)))
         waiting = [mark for mark in shown.breaks if mark.time > shown.since]
+        before = shown.since
         for each in shown.points(track):
-            while waiting and (waiting[0].time < each.time or _stepped_back(waiting[0], each)):
+            went_back, before = each.time < before, each.time
+            while waiting and (
+                waiting[0].time < each.time or (went_back and _steps_back(waiting[0]))
+            ):
+                went_back = False
                 mark = waiting.pop(0)
                 note = f"{mark.kind} until" if mark.kind == GAP else "clock set to"
                 note = f"{note} {precise_time(mark.until or mark.time)} {mark.detail}".strip()
@@ -131,9 +136,8 @@ def history_csv(shown: Shown) -> str:
     return text.getvalue().removesuffix("\n")
 
 
-def _stepped_back(mark: Mark, point: Point) -> bool:
-    """Whether this is the first sample after the clock was set back."""
-    return mark.kind == CLOCK_STEP and abs((mark.until or 0) - point.time) < 0.001
+def _steps_back(mark: Mark) -> bool:
+    return mark.until is not None and mark.until < mark.time
 
 
 def _rounded(number: float | None) -> float | None:

@@ -79,9 +79,9 @@ def _line(name: str, group: list[list[Point]], shown: Shown, start: float, scale
     if shown.is_counter:
         last = sum(each.rise for each in points)
         rates: dict[float, float] = defaultdict(float)
-        for each in points:
-            if each.rate is not None:
-                rates[each.time] += each.rate
+        for some in group:  # A clock that was set back can give one series a time twice.
+            for time, rate in {p.time: p.rate for p in some if p.rate is not None}.items():
+                rates[time] += rate
         at = {each.time: each for each in points}
         points = [at[time]._replace(value=r, low=r, high=r) for time, r in rates.items()]
     else:

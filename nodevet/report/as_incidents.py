@@ -7,8 +7,7 @@ import msgspec
 
 from nodevet.model.history import Incident, Workload
 from nodevet.report.as_history_times import local_time, span
-from nodevet.report.as_json import SCHEMA, iso_time
-from nodevet.report.as_json import _finding as finding_document
+from nodevet.report.as_json import SCHEMA, finding_document, iso_time
 from nodevet.report.page import Page, name_range
 
 _MOST_CLOSED = 15

@@ -33,6 +33,7 @@ class Recording:
     def __init__(self, path, start, boot_id="boot-1", **options):
         self.path, self.start, self.now, self.steady = str(path), start, start, 0.0
         self.boot_id, self.sequence = boot_id, 0
+        self.running = True
         self.interval_s = options.get("interval_s", 1)
         self.store = Store(self.path, boot_id=boot_id, hostname="gpu017", now=start, **options)
 
@@ -79,7 +80,9 @@ class Recording:
         return incident
 
     def stop(self):
-        self.store.close(self.now)
+        if self.running:
+            self.store.close(self.now)
+        self.running = False
         return self.path
 
 
