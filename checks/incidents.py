@@ -9,7 +9,7 @@ from nodevet.checks import incidents_scene as scenes
 from nodevet.checks.incidents_scene import Fault, Scene, escalated, folded, is_past, members
 from nodevet.checks.incidents_verdict import unacknowledged
 from nodevet.model.findings import Action, Finding, Report, Severity
-from nodevet.model.history import Incident, Workload
+from nodevet.model.history import WINDOW_S, Incident, Workload
 from nodevet.model.reading import value_or
 from nodevet.model.snapshot import Snapshot
 from nodevet.rules.clearing import clearing
@@ -47,11 +47,12 @@ class Tracker:
         steady_s: float,
     ) -> list[Change]:
         """`report` has not been through `with_incidents`. The clock `steady_s` never steps."""
-        self._scene = scene = Scene(report, snapshot)
+        self._scene = scene = Scene(report, snapshot, incidents)
         self._now, self._steady_s, self._workloads = snapshot.time or 0, steady_s, tuple(workloads)
         known = tuple(incidents)
         serious = (each for each in report.findings if each.severity is not Severity.INFO)
         findings = [rest for each in serious if (rest := unacknowledged(each, scene, known))]
+        findings = [each for each in findings if not self._only_recalls(each, known)]
         self._found = {fault for finding in findings for fault in scene.faults(finding)}
         self._held_since = {fault: self._held_since.get(fault, steady_s) for fault in self._found}
         self._was_well_since, self._well_since, self.next_look_s = self._well_since, {}, None
@@ -67,6 +68,17 @@ class Tracker:
         for incident in ongoing:
             changes += self._follow(incident, claims.get(incident.id, []))
         return changes
+
+    def _only_recalls(self, finding: Finding, known: tuple[Incident, ...]) -> bool:
+        if finding.severity is Severity.FAIL or finding.rule not in clearing().recalls:
+            return False
+        return any(
+            incident.part == self._scene.part_of(finding.subject)
+            and incident.finding.rule != finding.rule
+            and incident.finding.rule.split(".")[0] == finding.rule.split(".")[0]
+            and (incident.closed or self._now) > self._now - WINDOW_S
+            for incident in known
+        )
 
     def _waited(self, since: float, wait_s: float) -> bool:
         if self._steady_s < (end := since + wait_s):
@@ -134,7 +146,7 @@ class Tracker:
     def _workloads_of(self, finding: Finding) -> tuple[Workload, ...]:
         """A fault in anything but a GPU may touch every job on the node."""
         parts = {fault.part for fault in self._scene.faults(finding)}
-        on_gpus = any(part.startswith("GPU-") for part in parts)
+        on_gpus = self._scene.part_of(finding.subject).startswith("GPU-")
         return tuple(w for w in self._workloads if w.gpu in parts or not on_gpus)[:_MOST_WORKLOADS]
 
     def _follow(self, incident: Incident, findings: list[Finding]) -> Iterator[Change]:
@@ -199,17 +211,11 @@ class Tracker:
         return replace(
             incident,
             finding=finding,
-            part=self._part_after_move(incident, finding) if moved else incident.part,
+            part=scene.part_of(finding.subject) if moved else incident.part,
             last_seen=self._now,
             logged=logged or incident.logged,
             workloads=incident.workloads or self._workloads_of(finding),
         )
-
-    def _part_after_move(self, incident: Incident, finding: Finding) -> str:
-        """A GPU that has left the driver's list keeps the UUID that it had."""
-        part = self._scene.part_of(finding.subject)
-        same_place = part == finding.subject.pci == incident.finding.subject.pci
-        return incident.part if same_place else part
 
 
 def _may_take(incident: Incident, finding: Finding) -> bool:

@@ -77,7 +77,7 @@ def _codes(finding: Finding) -> set[int]:
 
 
 class Scene:
-    def __init__(self, report: Report, snapshot: Snapshot) -> None:
+    def __init__(self, report: Report, snapshot: Snapshot, incidents: Iterable[Incident]) -> None:
         self.report, self.snapshot = report, snapshot
         log = value_or(snapshot.log, None)
         self._events = log.events if log else ()
@@ -93,6 +93,16 @@ class Scene:
             for port in nic.ports:
                 part = self._parts[nic.port_label(port)] = port_key(nic, port)
                 self.labels[part] = nic.port_label(port)
+        # A GPU that has gone, or gives no UUID, is taken for the last one known at its address.
+        for incident in sorted(incidents, key=lambda each: -each.last_seen):
+            address, gone = incident.finding.subject.pci, incident.part not in self.labels
+            if (
+                address
+                and gone
+                and incident.part.startswith("GPU-")
+                and self._parts.get(address, address) == address
+            ):
+                self._parts[address] = incident.part
 
     def part_of(self, subject: Subject) -> str:
         known = self._parts.get(subject.pci or "") or self._parts.get(subject.device)
@@ -105,14 +115,9 @@ class Scene:
             lead = incident.finding.subject
             same = subject.device == lead.device and subject.pci == lead.pci
             # A GPU that was lost before it ever gave its UUID is known by its address alone.
-            if same and incident.part != subject.pci and not self._is_nameless(incident):
+            if same and incident.part != subject.pci:
                 return Fault(finding.rule, incident.part)
         return Fault(finding.rule, self.part_of(subject))
-
-    def _is_nameless(self, incident: Incident) -> bool:
-        """Its GPU no longer gives a UUID, or is not listed, so only its address can match."""
-        subject = incident.finding.subject
-        return incident.part not in self.labels and self.part_of(subject) == subject.pci
 
     def faults(self, finding: Finding, incident: Incident | None = None) -> set[Fault]:
         return {self.fault(each, incident) for each in members(finding)}

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from nodevet.checks.incidents_scene import (
+    ACK,
     Scene,
     escalated,
     folded,
@@ -23,7 +24,7 @@ def with_incidents(report: Report, snapshot: Snapshot, history: History | None) 
     """
     if history is None or not history.incidents:
         return report
-    scene, incidents = Scene(report, snapshot), history.incidents
+    scene, incidents = Scene(report, snapshot, history.incidents), history.incidents
     findings, statuses = [], dict(report.statuses)
     for finding in report.findings:
         if finding.severity is Severity.INFO:
@@ -40,6 +41,20 @@ def with_incidents(report: Report, snapshot: Snapshot, history: History | None) 
     return replace(
         report, findings=tuple(findings), statuses=statuses, verdict=_verdict(report, findings)
     )
+
+
+def since_acknowledged(history: History) -> History:
+    """For `judge`: an ack answers for its part's past, so rules over time start afresh."""
+    acks = {i.part: i.closed for i in history.incidents if i.cleared_by == ACK and i.closed}
+    if not acks:
+        return history
+    buckets = {
+        series: tuple(each for each in kept if each.start >= acks[series.device])
+        if series.device in acks
+        else kept
+        for series, kept in history.buckets.items()
+    }
+    return replace(history, buckets={series: kept for series, kept in buckets.items() if kept})
 
 
 def unacknowledged(

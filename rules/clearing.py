@@ -14,6 +14,7 @@ class Clearing(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     reset: frozenset[str]
     replacement: frozenset[str]
     never_escalates: frozenset[str]
+    recalls: frozenset[str]
     warning_hold_s: float
     hold_s: dict[str, float]
 

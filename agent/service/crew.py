@@ -62,7 +62,8 @@ class Crew:
             try:
                 lock = self._pause.take_driver()
             except BlockingIOError:
-                self._picture.values.setdefault(DRIVER, _STILL_HELD)
+                if self._picture.values.get(DRIVER) is not _STILL_HELD:
+                    self._picture.forget("nvml", _STILL_HELD)
                 return
             except OSError:  # A full disk is no reason not to watch.
                 pass

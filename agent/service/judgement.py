@@ -10,7 +10,7 @@ from nodevet.agent.tell.outlets import Outlets
 from nodevet.checks.all_rules import checks_for
 from nodevet.checks.engine import judge
 from nodevet.checks.incidents import NEW, Happening, Tracker
-from nodevet.checks.incidents_verdict import with_incidents
+from nodevet.checks.incidents_verdict import since_acknowledged, with_incidents
 from nodevet.model.findings import Report
 from nodevet.model.history import Incident, Workload
 from nodevet.model.snapshot import Snapshot
@@ -58,7 +58,10 @@ class Judgement:
         history = self._store.history()
         known = [self._acknowledged.get(each.id, each) for each in history.incidents]
         report = judge(
-            snapshot, self._settings, self._rules, replace(history, incidents=tuple(known))
+            snapshot,
+            self._settings,
+            self._rules,
+            since_acknowledged(replace(history, incidents=tuple(known))),
         )
         lately = (w for w, at in self._ended.items() if now - at < _WORKLOAD_MEMORY_S)
         workloads = sorted({*self._present, *lately}, key=lambda each: (each.gpu, each.pid))

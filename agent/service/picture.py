@@ -11,7 +11,7 @@ from nodevet.agent.collectors.tasks import Key
 from nodevet.agent.collectors.workers import Result
 from nodevet.agent.service.identities import Identities
 from nodevet.agent.service.messages import Held, Patch, Round
-from nodevet.agent.service.periods import STALE_S, TIMEOUT_S
+from nodevet.agent.service.periods import OTHER_AREAS_S, STALE_S, TIMEOUT_S
 from nodevet.agent.service.significance import matters, sets_off
 from nodevet.model.events import KernelLog
 from nodevet.model.gpu import Gpu
@@ -204,6 +204,8 @@ class Picture:
 
 def _stage(held: Held | None) -> int:
     """0 while a read is merely under way, 1 once it is stale, and 2 once it hangs."""
-    if held is None or held.running_s < STALE_S:
+    if held is None:
         return 0
-    return 2 if held.stall.seconds > held.stall.timeout_s / 2 else 1
+    if held.stall.seconds > held.stall.timeout_s / 2:
+        return 2
+    return held.running_s >= (STALE_S if held.stall.area in ("gpu", "nic") else OTHER_AREAS_S)

@@ -86,6 +86,7 @@ class Supervisor:
         signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda number, _: self._signals.append(number))
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
         return reader
 
     def _warn(self, text: str) -> None:

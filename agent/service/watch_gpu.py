@@ -69,7 +69,9 @@ class GpuWatch:
             if gpu.processes != UNTOLD and now < self._inforom_due:
                 break  # All that is left is to validate the InfoROM, which reads flash.
         if gpu.inforom_valid != UNTOLD:
-            self._inforom, self._inforom_due = gpu.inforom_valid, now + periods.INFOROM_S
+            self._inforom = gpu.inforom_valid
+            # Each GPU in a minute of its own, so that none waits behind the others.
+            self._inforom_due = now + periods.INFOROM_S + self._index * periods.INVENTORY_S
         self._gpu, self._pids = gpu, None
         if gpu.trouble is not None:
             return

@@ -17,6 +17,8 @@ from nodevet.agent.service.messages import Order
 from nodevet.agent.service.rounds import Timer
 from nodevet.model.rdma import Nic
 
+_BMC_PATIENCE_S = 200  # As a check's timeout, of which the BMC gets an eighth.
+
 
 class SysfsWatch:
     def __init__(
@@ -25,7 +27,7 @@ class SysfsWatch:
         self._tree, self._values = tree, values
         self._tasks = [
             (task, Timer(periods.AREAS_S.get(task.key[0], periods.OTHER_AREAS_S)))
-            for task in tree_tasks(tree)
+            for task in tree_tasks(tree, _BMC_PATIENCE_S)
         ]
         self._counters = Timer(periods.COUNTERS_S)
         threading.Thread(target=follow_log, args=(tree, send), daemon=True).start()

@@ -1,5 +1,6 @@
 """nodevet agent"""
 
+import signal
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -46,6 +47,9 @@ def agent(
 
     SIGHUP reloads the config. To run it under systemd, see: nodevet service install
     """
+    # They wait until the supervisor can answer them.
+    signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGTERM, signal.SIGINT, signal.SIGHUP))
+
     from msgspec.structs import replace
 
     from nodevet.agent.service.supervisor import Config, Supervisor

@@ -6,6 +6,8 @@
  *   value "1 2 3"       numbers, in the order that the function returns them
  *   value "!4"          that NVML error
  *   value "8|0"         8 on the first read, and 0 from then on
+ *   value "~50 10"      from 50 to 59, at random
+ *   value "+1000"       a counter that gains 1000 a second
  *   key "answer:NAME"   an error number, "block" or "crash"; NAME is a function or "*"
  *   key "delay:NAME"    milliseconds to take
  *   key "one-lock"      a blocked call also blocks every later one, as the real driver can
@@ -28,6 +30,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 #define DRIVER (-1)
@@ -70,6 +73,15 @@ static void refresh(void) {
     qsort(entries, entry_count, sizeof *entries, compare);
 }
 
+static char *moving(const char *value) {
+    static __thread char text[24];
+    char *rest;
+    long long number = strtoll(value + 1, &rest, 0);
+    number = *value == '+' ? number * (time(NULL) % 10000000) : number + rand() % atoi(rest);
+    snprintf(text, sizeof text, "%lld", number);
+    return text;
+}
+
 static const char *find(int gpu, const char *format, ...) {
     char key[128];
     va_list arguments;
@@ -82,7 +94,7 @@ static const char *find(int gpu, const char *format, ...) {
     char *value = found ? found->value : NULL;
     if (value && strchr(value, '|')) value = strsep(&found->value, "|");
     pthread_mutex_unlock(&table_lock);
-    return value;
+    return value && (*value == '~' || *value == '+') ? moving(value) : value;
 }
 
 static const char *find_fault(const char *kind, int gpu, const char *function) {
