@@ -6,7 +6,7 @@ from msgspec import Struct, structs
 
 from nodevet.model.findings import Severity
 from nodevet.model.history import Incident
-from nodevet.report.as_json import SCHEMA, _finding, iso_time
+from nodevet.report.as_json import SCHEMA, finding_document, iso_time
 from nodevet.report.inert import for_one_line, for_terminal
 
 Change: TypeAlias = Literal["opened", "escalated", "closed"]
@@ -62,7 +62,7 @@ def as_document(notice: Notice) -> dict[str, Any]:
         "message": headline(notice),
         "incident": {
             "id": incident.id,
-            **_finding(incident.finding),
+            **finding_document(incident.finding),
             "host": notice.host,
             "opened": iso_time(incident.opened),
             "closed": None if incident.closed is None else iso_time(incident.closed),
