@@ -25,7 +25,9 @@ COMMANDS = {
     "ack": "ack",
     "history": "history",
     "why": "why",
+    "drill": "drill",
     "service": "service",
+    "top": "top",
 }
 _RUNS_ANOTHER_PROGRAM = ("place",)  # Options after its first argument are that program's.
 

@@ -1,0 +1,1 @@
+"""The screens. Each turns a frame into lines, and knows nothing of the terminal."""

@@ -1,0 +1,146 @@
+"""Incidents, findings and log lines as entries of one timeline, and each as text for a ticket."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from nodevet.model.events import Event
+from nodevet.model.findings import Finding
+from nodevet.model.history import Incident
+from nodevet.model.metrics import HOST
+from nodevet.tui.figures import clock, duration, local
+from nodevet.tui.shown import GpuRow, PortRow, Shown
+from nodevet.tui.views.overview import event_text, event_time
+
+_MOST_EVENTS = 300
+
+
+class Entry(NamedTuple):
+    name: object  # The same from frame to frame.
+    time: float | None
+    device: str
+    finding: Finding | None = None
+    incident: Incident | None = None
+    event: Event | None = None
+
+    @property
+    def summary(self) -> str:
+        if self.event:
+            return event_text(self.event)[:400]
+        return self.finding.summary if self.finding else ""
+
+    @property
+    def state(self) -> str:
+        if (incident := self.incident) is None:
+            return "logged" if self.event else "found"
+        if incident.closed is None:
+            return "open, acked" if incident.acknowledged_by else "OPEN"
+        return "acked" if incident.cleared_by == "ack" else "closed"
+
+    def when(self, today: float | None) -> str:
+        if self.event:
+            return event_time(self.event, today)
+        return "-" if self.time is None else clock(self.time, today)
+
+    def matches(self, words: str) -> bool:
+        lead = self.finding
+        about = f"{lead.rule} {lead.severity.value}" if lead else "log"
+        number = f"#{self.incident.id}" if self.incident else ""
+        text = f"{number} {self.device} {self.state} {about} {self.summary}".lower()
+        # "gpu 3" names one device, and is not two words to look for.
+        wanted = words.lower().replace("gpu ", "gpu\0").replace("xid ", "xid\0").split()
+        return all(word.replace("\0", " ").strip() in text for word in wanted)
+
+
+def entries_of(shown: Shown) -> list[Entry]:
+    """What holds now comes first, and then the rest, newest first."""
+    incidents = [
+        Entry(each.id, each.opened, each.finding.subject.device, each.finding, each)
+        for each in sorted(shown.incidents, key=lambda each: -each.opened)
+    ]
+    ongoing = [each for each in incidents if each.incident and each.incident.closed is None]
+    owned = {
+        (member.rule, member.subject.device)
+        for each in ongoing
+        if each.finding
+        for member in (each.finding, *each.finding.related)
+    }
+    findings = [
+        Entry((each.rule, each.subject.device, each.summary), None, each.subject.device, each)
+        for each in shown.report.findings
+        if (each.rule, each.subject.device) not in owned
+    ]
+    events = [
+        Entry(each.first, each.first.time, shown.device_of(each), event=each)
+        for each in shown.events[:_MOST_EVENTS]
+    ]
+    closed = [each for each in incidents if each.incident and each.incident.closed is not None]
+    now = sorted(ongoing + findings, key=lambda e: -e.finding.severity.rank if e.finding else 0)
+    return now + sorted(closed + events, key=lambda each: -(each.time or 0))
+
+
+def part_of(entry: Entry, shown: Shown) -> str:
+    """The key of the part whose charts tell about it."""
+    rows: list[GpuRow | PortRow] = [*shown.gpus, *shown.ports]
+    if entry.incident and any(row.key == entry.incident.part for row in rows):
+        return entry.incident.part
+    return next((row.key for row in rows if row.label == entry.device), HOST)
+
+
+def facts_of(entry: Entry, shown: Shown) -> Iterator[tuple[str, str]]:
+    """Each a name and a paragraph."""
+    yield "node", (shown.report.host or "unnamed") + " (simulated)" * shown.report.simulated
+    if event := entry.event:
+        yield "part", ", ".join(dict.fromkeys(filter(None, (entry.device, event.pci))))
+        yield (
+            "logged",
+            f"{entry.when(None)} ({event.first.cite})"
+            + f", {event.count} times" * (event.count > 1),
+        )
+        yield "line", event.text
+    if (finding := entry.finding) is None:
+        return
+    subject = finding.subject
+    yield "part", ", ".join(filter(None, (subject.device, subject.pci, subject.detail)))
+    if entry.incident:
+        yield from _history(entry.incident)
+    yield "action", finding.advice
+    for each in finding.evidence:
+        expected = f", expected {each.expected}" if each.expected else ""
+        yield (
+            "evidence",
+            f"{each.what}: {each.seen}{expected}" + (each.source and f" ({each.source})"),
+        )
+    for other in finding.related:
+        yield "also", f"{other.subject.device}: {other.summary} [{other.rule}]"
+    if finding.note:
+        yield "note", finding.note
+
+
+def _history(incident: Incident) -> Iterator[tuple[str, str]]:
+    yield "opened", f"{local(incident.opened, '%F %T %Z')}, as incident {incident.id}"
+    if incident.closed is not None:
+        lasted = duration(incident.closed - incident.opened)
+        yield (
+            "closed",
+            f"{local(incident.closed, '%F %T %Z')}, after {lasted}, by {incident.cleared_by}",
+        )
+    if incident.acknowledged_by:
+        yield "acked", f"by {incident.acknowledged_by}" + (incident.note and f": {incident.note}")
+    jobs = dict.fromkeys(
+        ", ".join(
+            filter(
+                None,
+                (w.slurm_job and f"job {w.slurm_job}", w.pod and f"pod {w.pod}", w.user, w.name),
+            )
+        )
+        for w in incident.workloads
+    )
+    if running := "; ".join(filter(None, jobs)):
+        yield "running", running
+
+
+def headline(entry: Entry) -> str:
+    lead = (
+        f"{entry.finding.severity.value.upper()}[{entry.finding.rule}]: " if entry.finding else ""
+    )
+    return f"{lead}{entry.device}: {entry.summary}"
