@@ -10,7 +10,7 @@ from nodevet.agent.saved.limits import MAX_ARCHIVE_DEPTH, Budget
 from nodevet.agent.saved.members import DamagedArchiveError, Member, unreadable
 from nodevet.evidence.limits import MIB, OverLimit
 from nodevet.evidence.pieces import Piece
-from nodevet.evidence.stream import read_stream
+from nodevet.evidence.stream import is_barren, read_stream
 from nodevet.evidence.unpack import Unpacked
 from nodevet.model.errors import InputError
 
@@ -86,6 +86,8 @@ class _Reader:
 
             in_place = stream.seekable() and not content.depth
             members = zip_members(stream if in_place else unpacked, self._budget)
+        elif not named and is_barren(content):
+            return []
         else:
             pieces = read_stream(unpacked, name, self._since)
             return pieces if named or content.damage or any(map(_matters, pieces)) else []

@@ -42,8 +42,16 @@ _TYPOGRAPHIC = re.compile(f"[{''.join(map(chr, _TYPOGRAPHY))}]")
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]{0,500}(?:\x07|\x1b\\)|[()].|.)?")
 _SHOWN_COLOURS = re.compile(r"(?:\^\[|#033)\[[0-9;]*[mK]")
 _QUOTES = re.compile(r"^ {0,3}(?:> ?)+", re.M)
-_FENCES = re.compile(r"^ {0,8}(?:```+|~~~+)(?:[\w-]* *$)?|```+ *$", re.M)
-_MARKUP = ((("^[", "#033"), _SHOWN_COLOURS), ((">",), _QUOTES), (("```", "~~~"), _FENCES))
+_FENCES = re.compile(r"^ {0,8}(?:```+|~~~+)(?:[\w-]* *$)?|(?<!`)```+ *$", re.M)
+_BOLD = re.compile(r"(?<!\*)\*\*(?=[^\s*])([^*\n]{1,300})\*\*(?!\*)")
+_BACKSLASHES = re.compile(r"(?<!\\)\\(?=[()\[\]_])")
+_MARKUP = (
+    (("^[", "#033"), _SHOWN_COLOURS, ""),
+    ((">",), _QUOTES, ""),
+    (("```", "~~~"), _FENCES, ""),
+    (("**",), _BOLD, r"\1"),
+    (("\\",), _BACKSLASHES, ""),
+)
 
 
 class Block(NamedTuple):
@@ -153,7 +161,16 @@ def _tidy(text: str, close: bool) -> str:
     if "\x1b" in text:
         text = _ESCAPES.sub("", text)
     if close or text.startswith(">"):
-        for signs, markup in _MARKUP:
+        text = _without_html(text) if "&" in text else text
+        for signs, markup, plain in _MARKUP:
             if any(sign in text for sign in signs):
-                text = markup.sub("", text)
+                text = markup.sub(plain, text)
+    return text
+
+
+def _without_html(text: str) -> str:
+    """As mail and ticket systems leave it. XML has no &nbsp;, and must keep its own escapes."""
+    if "&nbsp;" in text or "<" not in text:
+        for entity, plain in (("&nbsp;", " "), ("&lt;", "<"), ("&gt;", ">"), ("&#39;", "'")):
+            text = text.replace(entity, plain)
     return text

@@ -38,7 +38,7 @@ _BDF = r"[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}(?:\.[0-7])?"
 _ANY_ADDRESS = re.compile(rf"\b{_BDF}")
 _address = lru_cache(maxsize=1024)(pci_address)
 
-_XID = re.compile(r"NVRM: +Xid(?: +\((?:PCI:)?([^ )]{0,24})[^)]{0,40}\))?: +([0-9]{1,6})\b")
+_XID = re.compile(r"NVRM: +Xid(?: *\((?:PCI:)?([^ )]{0,24})[^)]{0,40}\))? ?: *([0-9]{1,6})\b")
 # A process chooses its own name, so these insist on more text than a name's 15 characters hold.
 _LINK_GRADE = re.compile(r" (Fatal|Nonfatal) +XC ?\d i ?\d Link ")
 _BARE_GRADE = re.compile(r"(?:, |: )[A-Z][A-Z0-9_ ]{2,30} (Fatal|Nonfatal)\b")
@@ -57,6 +57,7 @@ _SXID_GRADES = {
 }
 _UUID = re.compile(rf"NVRM: GPU at (?:PCI:)?({_BDF}): (GPU-[0-9a-fA-F-]{{36}})")
 _SERIAL = re.compile(r"GPU (?:Board Serial Number:|serial number is) ([0-9A-Za-z]{6,30})")
+_NONE_STARTED = re.compile(r"None of the NVIDIA (?:devices|graphics adapters) were initialized")
 _AER = re.compile(r"PCIe Bus Error: severity=(Corrected|Correctable|Unc\w+ \((?:Non-)?Fatal\))")
 _AER_NOTICE = re.compile(r"AER: (?:Multiple )?Unc\w+ \((Non-)?Fatal\) error (?:message )?received")
 _UNSUPPORTED_REQUEST = re.compile(r"\[20\] (?:UnsupReq|Unsupported Request)")
@@ -64,6 +65,11 @@ _EDAC = re.compile(
     r"EDAC (?:\w+ )?(MC\d+): (?:([0-9]{1,9}) )?(CE|UE)\b(?:.{0,200}? on ([^(]{1,80}))?"
 )
 _MCE_STATUS = re.compile(r"Machine Check.{0,40}? Bank \d+: ([0-9a-f]{16})")
+# The firmware's reports of this boot are numbered, as in {1}[Hardware Error].
+_OF_PREVIOUS_BOOT = re.compile(r"(?<!\})\[Hardware Error\]: event severity: (?:fatal|recoverable)")
+_UNCORRECTED = re.compile(
+    r"event severity: fatal|Uncorrected(?!: (?:true|false))|System Fatal error"
+)
 _MCE_UNCORRECTED_BIT = 1 << 61
 _NVME = re.compile(r"\bnvme (nvme\d+): (.*)")
 _NVME_RESET = re.compile(r"timeout, (?:reset|disable) controller|^controller is down")
@@ -107,6 +113,9 @@ def _nvidia(line: str) -> Sighting | Identity | None:
     if "[NV_ERR_GPU_IS_LOST]" in line:
         return GPU_IS_LOST
     if "RmInitAdapter failed" in line:
+        return Sighting(Kind.INIT_FAILED, pci=_first_address(line, "NVRM"))
+    # The driver carries on past any other unassigned BAR, and past a probe that only some fail.
+    if "BAR0 is 0M @" in line or _NONE_STARTED.search(line):
         return Sighting(Kind.INIT_FAILED, pci=_first_address(line, "NVRM"))
     if "rm_init_adapter" in line and "failed" in line:
         return Sighting(Kind.INIT_FAILED, pci=_first_address(line, "NVRM"), grade=Grade.DETAIL)
@@ -189,7 +198,9 @@ def _machine_check(line: str) -> Sighting | None:
     if match := _MCE_STATUS.search(line):
         uncorrected = int(match[1], 16) & _MCE_UNCORRECTED_BIT
         return Sighting(Kind.MCE, grade=Grade.FATAL if uncorrected else Grade.CORRECTED)
-    if "event severity: fatal" in line or "Uncorrected" in line or "System Fatal error" in line:
+    if _OF_PREVIOUS_BOOT.search(line):  # Some firmware shows the same record at every boot.
+        return Sighting(Kind.MCE, device="previous boot", grade=Grade.NONFATAL)
+    if _UNCORRECTED.search(line):
         return Sighting(Kind.MCE, grade=Grade.FATAL)
     if "event severity: recoverable" in line or ": Deferred error" in line:
         return Sighting(Kind.MCE, grade=Grade.NONFATAL)

@@ -1,4 +1,4 @@
-"""Tells hosts apart in the output of pdsh, clush, dshbak, pssh and Ansible."""
+"""Tells hosts apart in the output of pdsh, clush, dshbak, pssh, srun and Ansible."""
 
 import re
 from collections import Counter
@@ -63,7 +63,8 @@ class Labels:
         by_host: dict[tuple[str | None, bool], tuple[list[int], list[str]]] = {}
         for number, line in block.lines():
             if (prefix := _PREFIX.match(line)) and prefix[1] in self._hosts:
-                key: tuple[str | None, bool] = prefix[1], False
+                name = f"task-{prefix[1]}" if prefix[1].isdigit() else prefix[1]
+                key: tuple[str | None, bool] = name, False
                 line = line[prefix.end() :]
             else:
                 self._follow_headings(line.strip())
@@ -89,7 +90,9 @@ class Labels:
             if name not in names or name in self._hosts:
                 continue
             numbered = bool(_DIGITS.search(name))
-            if name in doubted:
+            if name.isdigit():  # srun --label. The numbers of lines do not repeat, nor begin at 0.
+                is_host = "0" in counts and counts[name] > 1
+            elif name in doubted:
                 is_host = numbered and name[:3] == "gpu" and (counts[name] > 2 or is_log_line(rest))
             else:
                 is_host = numbered or (name.islower() and (counts[name] > 2 or len(logging) > 1))

@@ -1,5 +1,6 @@
 """Reads one saved file, whatever it holds."""
 
+import re
 from typing import BinaryIO
 
 from msgspec.structs import replace
@@ -7,12 +8,27 @@ from msgspec.structs import replace
 from nodevet.evidence.bug_report import BugReport
 from nodevet.evidence.command_output import MARKS, CommandOutput
 from nodevet.evidence.decode import NotText, read_blocks
+from nodevet.evidence.kernel_lines import KEYWORDS
 from nodevet.evidence.labels import Labels, expand, too_many_hosts
 from nodevet.evidence.limits import MAX_HOSTS, OverLimit
 from nodevet.evidence.logs.reader import LogReader
 from nodevet.evidence.pieces import Piece
 from nodevet.evidence.unpack import Unpacked
 from nodevet.model.snapshot import Input, Snapshot
+
+_SMALL = 16 << 10
+_NOT_PLAIN = bytes(set(range(256)) - {*range(32, 127), *b"\t\n"})
+_WORDS = (*MARKS, *KEYWORDS, "kernel", "nvidia", "NVIDIA", "MESSAGE", "&", "**", "\\")
+_STAMP = re.compile(r"\d(?::\d\d|\.\d{6}|,\d+,\d)")
+
+
+def is_barren(content: Unpacked) -> bool:
+    """A quick no, for the thousands of small settings files that a system's archive has."""
+    data = content.peek(_SMALL)
+    if len(data) == _SMALL or content.damage or data.translate(None, _NOT_PLAIN) != data:
+        return False
+    text = data.decode()
+    return not (_STAMP.search(text) or any(map(text.__contains__, _WORDS)))
 
 
 def read_stream(stream: BinaryIO, name: str, since: float | None) -> list[Piece]:

@@ -1,11 +1,11 @@
-"""The corpus of logs and bug reports, through the installed command."""
+"""The corpus of logs and bug reports."""
 
 from collections import Counter
 
 import pytest
 
 from tests.corpus import cases
-from tests.rig.command import check
+from tests.evidence.inside import check
 
 
 @pytest.mark.parametrize("case", cases("logs/*") + cases("state/bug-report-*"))

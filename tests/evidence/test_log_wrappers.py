@@ -54,6 +54,8 @@ SOME_YEAR = object()
         (f"<4>1 2025-03-04T10:59:16Z gpu017 kernel - - - {LOST}", "gpu017", None, UTC),
         (f"kern.log.1:Mar  4 10:59:16 gpu017 kernel: {LOST}", "gpu017", None, SOME_YEAR),
         (f"/var/log/messages-20250309:77:[  812.500000] {LOST}", None, 812.5, None),
+        (f"kern: warning: [2025-03-04T10:59:16.000000000Z]: {LOST}", None, None, UTC),
+        (f"gpu017: kern:     err: [2025-03-04T10:59:16.000000000Z]: {LOST}", "gpu017", None, UTC),
         (f"77:[  812.500000] {LOST}", None, 812.5, None),
         (f"    77\t[  812.500000] {LOST}", None, 812.5, None),
         (f'failed: [gpu017] (item=[  812.500000] {LOST}) => {{"x": 1}}', "gpu017", 812.5, None),

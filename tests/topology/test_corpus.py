@@ -13,7 +13,7 @@ from nodevet.report.topo_svg import as_svg
 from nodevet.rules.settings import Settings
 from nodevet.topology.graph import Graph
 from tests.corpus import cases
-from tests.rig import command
+from tests.evidence.inside import check, run
 
 
 def ours(document):
@@ -30,7 +30,7 @@ def ours(document):
 
 
 def assert_as_expected(path, expected):
-    drawn = command.run("topo", "--json", path)
+    drawn = run("topo", "--json", path)
     assert drawn.returncode == 0, drawn.stderr
     found = ours(json.loads(drawn.stdout))
     told = {key: expected[key] for key in found if expected[key] is not None}
@@ -39,7 +39,7 @@ def assert_as_expected(path, expected):
     assert {key: found[key] for key in told} == told
     assert found["nvlinks"] == expected["nvlinks"]
     verdicts = {True: ["fail"], False: ["pass", "warn"], None: ["pass", "warn", "fail"]}
-    checked = command.check(path)
+    checked = check(path)
     assert checked.verdict in verdicts[expected["node_fault"]], checked.problems
 
 

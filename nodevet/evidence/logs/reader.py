@@ -23,7 +23,7 @@ from nodevet.model.snapshot import Input, Snapshot
 
 _SIEVE = Sieve((*KEYWORDS, FIRST_LINE, "Boot ", "Reboot --", "last message r", '"MESSAGE":['))
 _BOOT_LINE = re.compile(r"\s*-- (?:Boot [0-9a-f]{32}|Reboot) --")
-_LAST_REPEATED = re.compile(r"(?:(\S+) )?(last message repeated \d+ times?)\s*$")
+_LAST_REPEATED = re.compile(r"(?<!\S)(?:(\S+) )?(last message repeated \d+ times?)\s*$")
 _JOURNAL_BOOT = re.compile(r"journalctl -b -(\d{1,3}):")
 _KERNEL = Writer.KERNEL
 _SLACK_S = 5

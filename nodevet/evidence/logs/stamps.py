@@ -29,8 +29,8 @@ _ZONE = r"(?: ?(?P<zone>Z|UTC|GMT|[+-]\d\d:?\d\d))?"
 _CLOCK = r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?"
 _NUMERIC = re.compile(rf"(?P<year>\d{{4}})[-/](?P<month>\d\d)[-/](?P<day>\d\d)[T ]{_CLOCK}{_ZONE}")
 _WORDY = re.compile(
-    rf"(?P<month>[^\W\d]+|\d\d?(?= ?[月월]))[月월. ]*?(?P<day>\d\d?) +(?:(?P<year>\d{{4}}) )?"
-    rf"{_CLOCK}(?: (?P<late_year>\d{{4}}))?{_ZONE}$"
+    rf"(?P<month>[^\W\d]{{1,20}}|\d\d?(?= ?[月월]))[月월. ]*?(?P<day>\d\d?) +"
+    rf"(?:(?P<year>\d{{4}}) )?{_CLOCK}(?: (?P<late_year>\d{{4}}))?{_ZONE}$"
 )
 
 

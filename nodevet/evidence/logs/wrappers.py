@@ -65,6 +65,7 @@ _DMESG = re.compile(
     rf"|{_MONTH} ?\d\d? \d\d:\d\d)"
     rf"(?: <[ \d.]{{8,20}}>)?\] ?|\[ *\+\d+\.\d{{6}}\] ?)(?:(?:({_HOST}) )?kernel: )?"
 )
+_TALOS = re.compile(rf" *([a-z]{{3,8}}\d?): +[a-z]{{3,7}}: \[({_ISO})\]: ")
 _MANAGER = re.compile(rf"\[(\w{{3}} \d\d \d{{4}} {_CLOCK})\] \[[A-Z]+\] \[tid \d+\] ")
 _WEB_SERVER = re.compile(r"\[(?:\w*:)?(?:error|warn|notice|info|crit|debug)\] ")
 _BARE = re.compile(rf"(?:({_HOST}) )?kernel: (?:{_UPTIME})?")
@@ -152,6 +153,8 @@ def _unwrap(line: str) -> Entry | None:
         return Entry(record.text, writer, "", record.uptime_s)
     if match := _SYSLOG.match(line):
         return _syslog(line, match)
+    if match := _TALOS.match(line):
+        return Entry(line[match.end() :], _KERNEL if match[1] == "kern" else Writer.USER, match[2])
     if match := _LEVEL.match(line):
         return _levelled(line[match.end() :], match)
     if (match := _STAMP.match(line)) and (match[2] or _DMESG_ISO.match(line)):

@@ -15,8 +15,8 @@ from nodevet.model.snapshot import Snapshot
 
 _FORM = "nvidia-smi error"
 _HANDLE = re.compile(
-    r"Unable to determine the device handle for (?:GPU|gpu) ?"
-    rf"(?:([0-9]{{1,3}}): )?(?:({ADDRESS}): ?)?(.*)"
+    r"Unable to determine the device handle for (?:GPU|gpu)? ?"
+    rf"(?:([0-9]{{1,3}}): )?(?:({ADDRESS}): ?|\S{{0,48}}: )?(.*)"  # People redact the address.
 )
 _LOST = re.compile(r"(?:Unable|Failed) to [^:]{1,80}: (GPU is lost.*)")
 _START = re.compile(r"Failed to initialize NVML: ?(.*)")

@@ -14,7 +14,9 @@ from hypothesis import strategies as st
 from nodevet.agent.saved.inputs import read_inputs
 from nodevet.agent.saved.limits import MAX_MEMBERS, Budget
 from nodevet.evidence.limits import OverLimit
+from nodevet.model.errors import InputError
 from tests.agent.saved.archives import QUIET, codes, read, tar_of, xid_log, zip_of
+from tests.evidence.saved import LOST, syslog
 from tests.rig.command import check, run
 
 PACKERS = {
@@ -104,6 +106,45 @@ def test_an_encrypted_member_is_not_passed_over(tmp_path):
     checked = check(tmp_path / "logs.zip")
     assert checked.verdict == "unknown"
     assert "encrypted" in checked.gaps("evidence.readable")[0]["reason"]
+
+
+@pytest.mark.parametrize("folder", ["/sys", "/sys/class", "/proc/self"])
+def test_a_running_kernels_files_are_refused(folder):
+    with pytest.raises(InputError, match="belongs to a running kernel"):
+        read_inputs([folder], None)
+
+
+def test_a_sparse_member_is_read_across_its_hole(tmp_path):
+    """A log has a hole where it was truncated under its writer. This is GNU's PAX form 0.1."""
+    before, after, hole = xid_log(79).ljust(512, b"\n"), xid_log(48), 3 << 20
+    info = tarfile.TarInfo("kern.log")
+    info.size = len(before + after)
+    info.pax_headers = {
+        "GNU.sparse.size": str(hole + len(after)),
+        "GNU.sparse.map": f"0,512,{hole},{len(after)}",
+    }
+    packed = info.tobuf(tarfile.PAX_FORMAT) + (before + after).ljust(1024, b"\0")
+    assert codes(read(tmp_path, packed + tar_of({"next": xid_log(31)}))) == [31, 48, 79]
+    assert "cut short" in read(tmp_path, packed[:-500])[-1].input.incomplete
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        LOST,
+        "6,1,5000,-;usb 1-1: new device",
+        "gpu017 kernel: eno1: renamed from eth0",
+        syslog("Mar  4 10:59:16", "eno1: renamed from eth0"),
+        "nvidia-uvm: Loaded the UVM driver",
+        '{"MESSAGE": "eno1 is up", "_TRANSPORT": "kernel"}',
+        "    Fabric\r\n        State : In Progress\r\n",
+        "No devices were found",
+    ],
+)
+def test_a_small_member_is_read_as_it_is_alone(tmp_path, text):
+    for content in (f"{text}\n".encode(), f"{text}\n".encode("utf-16")):
+        [alone], [member] = read(tmp_path, content), read(tmp_path, tar_of({"a": content}))
+        assert member.input.format == alone.input.format is not None
 
 
 def nested(depth):

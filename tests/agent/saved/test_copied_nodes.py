@@ -11,7 +11,7 @@ from nodevet.model.rdma import PortState
 from nodevet.model.reading import UNTOLD, Missing, Why
 from tests.agent.saved.archives import read, tar_of, xid_log
 from tests.corpus import cases
-from tests.rig.command import check
+from tests.evidence.inside import check
 
 PORT = "sys/class/infiniband/mlx5_0/ports/1"
 

@@ -4,9 +4,9 @@ from nodevet.evidence.merge import merge
 from nodevet.evidence.stream import read_stream
 from nodevet.model.pci import Role
 from tests.corpus import cases
+from tests.evidence.inside import check
 from tests.evidence.wiring import boards
 from tests.evidence.wiring.reading import SAMPLES
-from tests.rig.command import check
 
 
 @pytest.mark.parametrize(

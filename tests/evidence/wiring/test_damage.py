@@ -10,8 +10,8 @@ from tests.evidence.wiring.reading import SAMPLES, pieces, problems
 
 HEALTHY = {path.name: path.read_text() for path in sorted(SAMPLES.iterdir())}
 HEALTHY |= {"board listing": boards.listing(), "board tree": boards.tree()}
-# These warn that the evidence lacks a GPU or a nearby NIC, which is true of what a cut leaves.
-OF_WHAT_IS_SHOWN = {(rule, "warn") for rule in ("gpu.count", "gdr.path", "affinity.nic-nearby")}
+# It warns that the evidence lacks a GPU, which is true of what a cut leaves.
+OF_WHAT_IS_SHOWN = {("gpu.count", "warn")}
 each_sample = pytest.mark.parametrize("text", HEALTHY.values(), ids=HEALTHY)
 
 
