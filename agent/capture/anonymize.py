@@ -13,22 +13,25 @@ from nodevet.agent.capture.pseudonyms import Pseudonyms
 from nodevet.agent.capture.recording import Files
 from nodevet.agent.capture.strings import rewrite, strings_in
 from nodevet.agent.capture.vpd import Vpd, format_vpd, parse_vpd
+from nodevet.agent.store.export import SavedHistory
 from nodevet.evidence.kernel_lines import recognise
+from nodevet.model.findings import Finding
 from nodevet.model.reading import value_or
 from nodevet.model.snapshot import Snapshot
 
 # Of a model field or a file, by its name. A new field that is named alike is covered.
 _KIND_BY_NAME = {
-    "host": re.compile(r"hostname$"),
-    "user": re.compile(r"\buser$"),
+    "host": re.compile(r"hostname$|Finding\.host$"),
+    "user": re.compile(r"\buser$|acknowledged_by$"),
+    "pod": re.compile(r"\bpod$"),
     "serial": re.compile(r"(?:serial|asset_tag)$"),
     "guid": re.compile(r"guid$"),
 }
 _VERSION = re.compile(r"(?:version|firmware|firmware_rev|fw_ver|bios|kernel|osrelease)$")
 _HARDWARE_WORDS = re.compile(
     r"\.(?:driver|modules|vendor|product|model|architecture|area|complete|rules|kind|needs)$"
-    r"|^\w+\.source$"
-    r"|^(?:Gpu|Nic|PciDevice|NvmeController|MemoryController)\.name$"
+    r"|^\w+\.source$|^Series\.(?:metric|part)$|^Finding\.rule$|^Incident\.cleared_by$"
+    r"|^(?:Gpu|KnownGpu|Nic|PciDevice|NvmeController|MemoryController)\.name$"
 )
 _PLAIN_WORDS = "gpu node root host user nvidia localhost none linux fail warn info"
 _LABELLED = {
@@ -38,14 +41,18 @@ _LABELLED = {
     "host": re.compile(r"^([a-z][\w.-]*):/", re.I),  # The server of a network filesystem.
     "user": re.compile(r"(?:/home/|\buser=)([a-z_][\w.-]*)", re.I),
 }
+_SERIAL_IN_DETAIL = re.compile(r"\bserial ([^\s,]+)")
+_TYPED_BY_PEOPLE = ("Incident.note", "Mark.detail")
 _PUBLIC_VPD = ("PN", "EC", "MN", "V0", "V2", "VA")  # The others may hold the serial, or worse.
 _CONFIG_HEADER_BYTES = 64  # The capabilities after it include a serial number.
 _SHORTEST_SERIAL = 5
 
 
 def anonymize(capture: Capture) -> Capture:
-    snapshot = _without_identifying_globs(capture.snapshot)
-    texts = strings_in(snapshot) + strings_in(capture.log) + list(_texts(capture.files))
+    snapshot = _without_identifying_globs(capture.snapshot, capture.past)
+    texts = strings_in((snapshot, capture.log, capture.past)) + list(_texts(capture.files))
+    for incident in capture.past.record.incidents if capture.past else ():
+        texts += (("serial", serial) for serial in _serials_in(incident.finding))
     scrubber = _Scrubber(list(dict.fromkeys(texts)))
     edit = cache(scrubber.field)
     files: Files = {}
@@ -55,15 +62,29 @@ def anonymize(capture: Capture) -> Capture:
             if entry is None:
                 continue
         files[scrubber.path(path)] = scrubber.path(entry) if isinstance(entry, str) else entry
-    return Capture(rewrite(snapshot, edit), rewrite(capture.log, edit), files, anonymized=True)
+    snapshot, log, past = rewrite((snapshot, capture.log, capture.past), edit)
+    unread = capture.unread_past and "its database could not be read"  # The path may name a user.
+    return Capture(snapshot, log, files, past, unread, anonymized=True)
 
 
-def _without_identifying_globs(snapshot: Snapshot) -> Snapshot:
+def _serials_in(finding: Finding) -> Iterator[str]:
+    """An old finding may be all that still names a part that has been replaced."""
+    for each in (finding, *finding.related):
+        yield from _SERIAL_IN_DETAIL.findall(each.subject.detail)
+        for evidence in each.evidence:
+            if evidence.what.endswith("serial"):
+                both = f"{evidence.seen} {evidence.expected or ''}"
+                yield from re.findall(r"[\w-]*[0-9][\w-]*", both)
+
+
+def _without_identifying_globs(snapshot: Snapshot, past: SavedHistory | None) -> Snapshot:
     """A config that ignores GPU-51b* would give part of a UUID away, and then match nothing."""
     settings = snapshot.settings or {}
     ignore = settings.get("ignore", {})
     gpus = value_or(snapshot.gpus, ())
-    names = [name for gpu in gpus for name in (gpu.uuid, gpu.serial) if isinstance(name, str)]
+    identities: list[object] = [name for gpu in gpus for name in (gpu.uuid, gpu.serial)]
+    identities += [n for gpu in (past.record.gpus if past else ()) for n in (gpu.uuid, gpu.serial)]
+    names = list(dict.fromkeys(name for name in identities if isinstance(name, str)))
     others = [text for field, text in strings_in(snapshot) if field.endswith((".pci", ".name"))]
     others += [gpu.label for gpu in gpus]
     devices = []
@@ -160,6 +181,8 @@ class _Scrubber:
         return self._pseudonyms.in_text(path)
 
     def field(self, field: str, text: str) -> str:
+        if field in _TYPED_BY_PEOPLE:
+            return ""
         if text and (kind := _kind_of(field)):
             return self._stand_in(kind, text)
         return self._known_in(text) if _VERSION.search(field) else self.text(text)

@@ -15,10 +15,12 @@ from nodevet.agent.collectors.live import JOURNAL_SHARE, live_plans, live_snapsh
 from nodevet.agent.collectors.rdma import ADAPTERS
 from nodevet.agent.collectors.tasks import Task
 from nodevet.agent.collectors.tree import Tree
-from nodevet.agent.collectors.workers import Plan, run_workers
+from nodevet.agent.collectors.workers import Plan, Result, run_workers
 from nodevet.agent.saved.bundle import CapturedLog, LogLine
+from nodevet.agent.store.export import SavedHistory, export_history
 from nodevet.evidence.kernel_lines import recognise
 from nodevet.evidence.kmsg import Record
+from nodevet.model.errors import InputError
 from nodevet.model.reading import value_or
 from nodevet.model.snapshot import Snapshot
 from nodevet.rules.settings import Settings
@@ -26,6 +28,7 @@ from nodevet.rules.settings import Settings
 DRIVER_GPUS = "proc/driver/nvidia/gpus"
 _LOG = ("log", "")
 _EXTRA = "extra"
+_PAST = (_EXTRA, "history")
 _EXTRA_FILES = (
     "proc/meminfo",
     "sys/class/dmi/id/board_name",
@@ -43,10 +46,14 @@ class Capture(NamedTuple):
     snapshot: Snapshot
     log: CapturedLog
     files: Files
+    past: SavedHistory | None = None
+    unread_past: str = ""  # Why a database gave nothing.
     anonymized: bool = False
 
 
-def gather(root: str, settings: Settings, timeout_s: float, started: float) -> Capture:
+def gather(
+    root: str, database: str | None, settings: Settings, timeout_s: float, started: float
+) -> Capture:
     """`started` is the monotonic time from which the timeout counts."""
     tree, now = RecordingTree(root), time.time()
     log_task = Task(_LOG, partial(read_records, tree, timeout_s * JOURNAL_SHARE))
@@ -56,6 +63,8 @@ def gather(root: str, settings: Settings, timeout_s: float, started: float) -> C
 
     # The extras have a process of their own, so that they cannot change who is blamed for a hang.
     plans = [*live_plans(tree, timeout_s), lambda: [Task((_EXTRA, ""), partial(_extras, tree))]]
+    if database is not None:
+        plans.append(lambda: [Task(_PAST, partial(_read_past, database, now))])
     results = run_workers([partial(recorded, p) for p in plans], started + timeout_s, timeout_s)
     files: Files = {}
     for result in results.values():
@@ -68,7 +77,21 @@ def gather(root: str, settings: Settings, timeout_s: float, started: float) -> C
         log = CapturedLog(booted=boot.booted, lines=tuple(_relevant_lines(boot)))
     checked = {key: result for key, result in results.items() if key[0] != _EXTRA}
     saved = msgspec.to_builtins(settings, str_keys=True)
-    return Capture(replace(live_snapshot(checked, now, timeout_s), settings=saved), log, files)
+    capture = Capture(replace(live_snapshot(checked, now, timeout_s), settings=saved), log, files)
+    return capture if database is None else _with_past(capture, results.get(_PAST, Result()))
+
+
+def _read_past(database: str, now: float) -> Iterator[SavedHistory | str]:
+    try:
+        yield export_history(database, now)
+    except InputError as error:
+        yield str(error)
+
+
+def _with_past(capture: Capture, result: Result) -> Capture:
+    if isinstance(result.value, SavedHistory):
+        return capture._replace(past=result.value)
+    return capture._replace(unread_past=str(result.value or result.crash or "time ran out"))
 
 
 def _merge(files: Files, more: Files) -> None:

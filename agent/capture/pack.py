@@ -27,6 +27,8 @@ def pack(capture: Capture, report: Report, summary: str) -> bytes:
         bundle.LOG: _json(capture.log),
         "kernel.log": "".join(map(_as_dmesg, capture.log.lines)).encode(),
     }
+    if capture.past:  # Indenting its many numbers would make it several times as large.
+        documents[bundle.HISTORY] = msgspec.json.encode(capture.past) + b"\n"
     manifest = bundle.Manifest(
         bundle.FORMAT,
         bundle.VERSION,

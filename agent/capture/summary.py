@@ -5,12 +5,15 @@ from collections.abc import Iterable, Iterator
 
 from nodevet import __version__
 from nodevet.agent.capture.gather import DRIVER_GPUS, Capture
+from nodevet.agent.capture.summary_past import past_tables, remembered_at
 from nodevet.agent.capture.vpd import parse_vpd
+from nodevet.evidence.merge_readings import merge_all
 from nodevet.model.events import Event, Kind
 from nodevet.model.findings import Action, Finding, Report, Severity
 from nodevet.model.gpu import Gpu
 from nodevet.model.pci import Role, card_of
 from nodevet.model.reading import UNTOLD, Missing, Why, value_or
+from nodevet.model.record import Record
 from nodevet.report.as_json import iso_time
 from nodevet.report.as_text import write_report
 from nodevet.report.page import Page
@@ -25,11 +28,11 @@ def summarise(capture: Capture, report: Report) -> str:
     _write_node(page, capture)
     page.gap()
     write_report(page, report)
-    parts = _Parts(capture)
     blamed: dict[str, list[Finding]] = {}
     for finding in report.findings:
         if finding.subject.pci and finding.severity is not Severity.INFO:
             blamed.setdefault(finding.subject.pci, []).append(finding)
+    parts = _Parts(capture, blamed)
     for address, findings in blamed.items():
         page.gap()
         page.line(findings[0].subject.device, "Part at fault: ")
@@ -37,6 +40,12 @@ def summarise(capture: Capture, report: Report) -> str:
     _write_table(page, "GPUs", ("GPU", "PCI", "slot", "module", "serial", "UUID"), parts.gpu_rows())
     headings = ("adapter", "PCI", "slot", "part number", "serial", "firmware")
     _write_table(page, "Adapters", headings, parts.nic_rows())
+    if capture.past:
+        for title, columns, rows in past_tables(capture.past.record, capture.snapshot):
+            _write_table(page, title, columns, rows)
+    elif capture.unread_past:
+        page.gap()
+        page.line(f"The agent's history is left out: {capture.unread_past}")
     page.gap()
     page.line(
         "The vendor will also want the output of nvidia-bug-report.sh. Run it as root before any "
@@ -107,7 +116,7 @@ def _write_table(
 class _Parts:
     """What is known of the part at each address, from whichever source still has it."""
 
-    def __init__(self, capture: Capture) -> None:
+    def __init__(self, capture: Capture, blamed: Iterable[str]) -> None:
         self._snapshot, self._files = capture.snapshot, capture.files
         self._pci = {device.address: device for device in value_or(self._snapshot.pci, ())}
         self._gpus = {value_or(g.pci, g.label): g for g in value_or(self._snapshot.gpus, ())}
@@ -117,6 +126,15 @@ class _Parts:
         unlisted += [e.pci for e in self._events if e.pci and e.kind is Kind.XID]
         for address in unlisted:
             self._gpus.setdefault(address, Gpu(pci=address))
+        if capture.past:
+            self._recall(capture.past.record, blamed)
+
+    def _recall(self, past: Record, blamed: Iterable[str]) -> None:
+        """The agent knew a lost GPU's identity while it still answered."""
+        for address in dict.fromkeys([*self._gpus, *blamed]):
+            gpu = self._gpus.get(address, Gpu(pci=address))
+            if known := remembered_at(past, address, self._snapshot, self._uuid(gpu, address)):
+                self._gpus[address] = merge_all([gpu, known])
 
     def facts(self, address: str) -> Iterator[tuple[str, object]]:
         device = self._pci.get(address)

@@ -15,6 +15,7 @@ from nodevet.model.reading import Missing
 from nodevet.model.snapshot import Input, Snapshot
 
 if TYPE_CHECKING:
+    from nodevet.model.history import History
     from nodevet.rules.settings import Settings
 
 FORMAT = "nodevet-capture"
@@ -22,6 +23,7 @@ VERSION = 1  # Goes up only when an older reader would misjudge a newer bundle.
 MANIFEST = "manifest.json"
 SNAPSHOT = "snapshot.json"
 LOG = "kernel-log.json"
+HISTORY = "history.json"
 ROOT = "root"
 S = TypeVar("S")
 
@@ -71,14 +73,17 @@ def read_manifest(content: bytes, name: str) -> Manifest:
 def read_bundle(
     manifest: Manifest, member: Callable[[str], bytes | None], name: str, since: float | None
 ) -> Piece:
-    def load(path: str, kind: type[S]) -> S:
+    def verified(path: str) -> bytes:
         if (content := member(path)) is None:
             raise damaged(name, f"{path} is missing")
         if hashlib.sha256(content).hexdigest() != manifest.sha256.get(path):
             raise damaged(name, f"{path} does not match its checksum")
-        return _decode(content, kind, path, name)
+        return content
 
-    snapshot, log = load(SNAPSHOT, Snapshot), load(LOG, CapturedLog)
+    snapshot = _decode(verified(SNAPSHOT), Snapshot, SNAPSHOT, name)
+    log = _decode(verified(LOG), CapturedLog, LOG, name)
+    if HISTORY in manifest.sha256:
+        snapshot = replace(snapshot, history=verified(HISTORY))
     if since is not None and not isinstance(snapshot.log, Missing):
         from nodevet.agent.collectors.kernel_log import tally_records
 
@@ -100,6 +105,15 @@ def captured_settings(snapshot: Snapshot) -> "Settings":
         raise InputError(
             f"the config in the capture cannot be used: {error}", help="give another with --config"
         ) from None
+
+
+def captured_history(snapshot: Snapshot) -> "History | None":
+    if snapshot.history is None:
+        return None
+    from nodevet.agent.store.export import SavedHistory
+
+    name = f"the capture of {snapshot.hostname or 'this node'}"
+    return _decode(snapshot.history, SavedHistory, HISTORY, name).history()
 
 
 def damaged(name: str, reason: str) -> InputError:

@@ -43,7 +43,7 @@ _LARGEST_KERNEL_FILE = 1 << 20
 _LARGEST_RING = 4 << 20  # A larger one is streamed, like any other log.
 _LONGEST_PATH = 4096
 _BYTES_PER_ENTRY = 200
-_BUNDLE_FILES = (bundle.MANIFEST, bundle.SNAPSHOT, bundle.LOG)
+_BUNDLE_FILES = (bundle.MANIFEST, bundle.SNAPSHOT, bundle.LOG, bundle.HISTORY)
 ReadMember = Callable[[BinaryIO, str], list[Piece]]  # Gives nothing for what is of no interest.
 
 

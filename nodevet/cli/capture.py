@@ -13,6 +13,7 @@ from nodevet.cli.live_options import (
     load_settings,
     open_root,
 )
+from nodevet.cli.sources import database_of
 
 
 def capture(
@@ -30,10 +31,14 @@ def capture(
         ),
     ] = False,
     timeout: TimeoutOption = DEFAULT_TIMEOUT_S,
+    db: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="The agent's database, if it is not in the usual place."),
+    ] = None,
     config: ConfigOption = None,
     root: RootOption = None,
 ) -> None:
-    """Save this node's readings in one file, for a vendor or a colleague.
+    """Save this node's readings and recent history in one file, for a vendor or a colleague.
 
     Prints a summary to paste into a ticket. `nodevet check FILE` gives the same findings anywhere.
 
@@ -45,22 +50,25 @@ def capture(
     from nodevet.agent.capture.summary import summarise
     from nodevet.agent.saved.bundle import captured_settings
     from nodevet.checks.all_rules import checks_for
-    from nodevet.checks.engine import judge
+    from nodevet.checks.remembering import judge_with_history
     from nodevet.rules.rule_docs import matching_rules
 
     tree = open_root(root, timeout)
     settings = load_settings(config, tree)
     target.require_writable(output)
-    taken = gather(tree.root, settings, timeout, context.obj.started)
+    taken = gather(tree.root, database_of(tree, db), settings, timeout, context.obj.started)
     for crash in taken.snapshot.crashes:
         console.tell(f"a reader crashed: {crash}")
+    if taken.unread_past:
+        console.tell(f"going on without the agent's history: {taken.unread_past}")
     if anonymize:
         from nodevet.agent.capture.anonymize import anonymize as replace_identifiers
 
         taken = replace_identifiers(taken)
     known = checks_for(settings)
     rules = set(known) - matching_rules(settings.ignore.rules, known, "ignore.rules")
-    report = judge(taken.snapshot, captured_settings(taken.snapshot), rules)
+    history = taken.past.history() if taken.past else None
+    report = judge_with_history(taken.snapshot, captured_settings(taken.snapshot), rules, history)
     summary = summarise(taken, report)
     bundle = pack(taken, report, summary)
     target.write_whole(output, bundle)

@@ -13,6 +13,7 @@ from nodevet.cli.live_options import load_settings, open_root
 from nodevet.model.errors import InputError
 
 if TYPE_CHECKING:
+    from nodevet.agent.collectors.tree import DirectoryTree
     from nodevet.model.history import History
     from nodevet.model.snapshot import Snapshot
     from nodevet.rules.settings import Settings
@@ -73,17 +74,15 @@ class Source(NamedTuple):
     def with_history(
         self, since: float | None = None, db: str | None = None
     ) -> list[tuple["Snapshot", "History | None"]]:
-        """Only the live node has a database of its own."""
+        """The live node has a database of its own, and a capture may hold part of one."""
         if self.evidence or self.demo:
             if db is not None:
                 raise InputError("--db goes with the live node, not with EVIDENCE or --demo")
-            return [(snapshot, None) for snapshot in self.snapshots(since)]
-        from nodevet.agent.store.paths import existing_database
+            from nodevet.agent.saved.bundle import captured_history
 
-        if db is not None and not os.path.exists(db):
-            raise InputError(f"--db: {db} does not exist", help="nodevet agent creates it")
+            return [(each, captured_history(each)) for each in self.snapshots(since)]
         tree = open_root(self.root, self.timeout)
-        database = db or existing_database(None if tree.is_this_machine else tree.root)
+        database = database_of(tree, db)
         if database is None:
             return [(snapshot, None) for snapshot in self.snapshots(since)]
         from nodevet.agent.recall import read_with_history
@@ -94,6 +93,14 @@ class Source(NamedTuple):
         if isinstance(history, str):
             console.tell(f"going on without the agent's history: {history}")
         return [(_told(snapshot), None if isinstance(history, str) else history)]
+
+
+def database_of(tree: "DirectoryTree", db: str | None) -> str | None:
+    from nodevet.agent.store.paths import existing_database
+
+    if db is not None and not os.path.exists(db):
+        raise InputError(f"--db: {db} does not exist", help="nodevet agent creates it")
+    return db or existing_database(None if tree.is_this_machine else tree.root)
 
 
 def _told(snapshot: "Snapshot") -> "Snapshot":

@@ -20,6 +20,7 @@ from nodevet.model.errors import InputError
 from nodevet.model.findings import Report, Verdict
 
 if TYPE_CHECKING:
+    from nodevet.model.history import History
     from nodevet.rules.settings import Settings
     from nodevet.topology.graph import Graph
 
@@ -59,11 +60,13 @@ def topo(
         _refuse_to_overwrite(str(svg))
     source = Source(evidence or (), root, demo, timeout, context.obj.started)
     settings = source.settings(config, profile)
-    everything = [Graph(snapshot) for snapshot in source.snapshots()]
+    histories = {Graph(snapshot): history for snapshot, history in source.with_history()}
+    everything = list(histories)
     graphs = [graph for graph in everything if graph.parts or graph.numa_nodes]
     if not graphs:
         if as_json and everything:
-            _show_json(everything[0], _judged(everything[0], settings, config))
+            first = everything[0]
+            _show_json(first, _judged(first, histories[first], settings, config))
         console.tell(_why_nothing(everything) if evidence else "could read no device or NUMA node")
         raise typer.Exit(exit_code(Verdict.UNKNOWN, Format.TEXT))
     if len(graphs) > 1 and (as_json or svg is not None):
@@ -74,7 +77,7 @@ def topo(
             f"{'--json' if as_json else '--svg'} shows one node, and the evidence has {hosts}",
             help="give one host's files at a time",
         )
-    judged = [(graph, _judged(graph, settings, config)) for graph in graphs]
+    judged = [(graph, _judged(graph, histories[graph], settings, config)) for graph in graphs]
     if svg is not None:
         _write_svg(svg, *judged[0])
     if as_json:
@@ -83,15 +86,17 @@ def topo(
         _show_text(judged, matrix)
 
 
-def _judged(graph: "Graph", settings: "Settings", config: str | None) -> Report:
+def _judged(
+    graph: "Graph", history: "History | None", settings: "Settings", config: str | None
+) -> Report:
     from nodevet.checks.all_rules import checks_for
-    from nodevet.checks.engine import judge
+    from nodevet.checks.remembering import judge_with_history
     from nodevet.rules.rule_docs import matching_rules
 
     own = settings_for(graph.snapshot, settings, given=config is not None)
     checks = checks_for(own)
     rules = set(checks) - matching_rules(own.ignore.rules, checks, "ignore.rules")
-    return judge(graph.snapshot, own, rules)
+    return judge_with_history(graph.snapshot, own, rules, history)
 
 
 def _why_nothing(graphs: "list[Graph]") -> str:

@@ -57,5 +57,6 @@ class Snapshot(Struct, frozen=True, kw_only=True, omit_defaults=True):
     log: Reading[KernelLog] = UNTOLD
     inputs: tuple[Input, ...] = ()
     settings: dict[str, Any] | None = None  # Those under which a capture was taken.
+    history: bytes | None = None  # What the agent had recorded by then, as the capture holds it.
     stalls: tuple[Stall, ...] = ()
     crashes: tuple[str, ...] = ()  # Readers of ours that died.

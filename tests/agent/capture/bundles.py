@@ -4,6 +4,9 @@ import io
 import itertools
 import re
 import tarfile
+from concurrent.futures import ThreadPoolExecutor
+
+from tests.rig import command
 
 _numbers = itertools.count()
 
@@ -59,6 +62,17 @@ def capture(node, *arguments):
     return bundle, result.stdout
 
 
+def check_and_capture(node, *arguments, options=()):
+    """Both at once, since each waits out the timeout on a node that hangs."""
+    shared, env = ("--root", node.root, *arguments), node.environment()
+    bundle = node.folder / f"capture{next(_numbers)}.tar.gz"
+    with ThreadPoolExecutor() as pool:
+        live = pool.submit(command.check, *shared, env=env)
+        result = command.run("capture", "-o", bundle, *shared, *options, env=env)
+    assert result.returncode == 0, result.stderr
+    return live.result(), bundle
+
+
 def members_of(bundle):
     with tarfile.open(bundle) as archive:
         files = (info for info in archive if info.isfile())
@@ -73,6 +87,13 @@ def repack(members):
             info.size = len(content)
             archive.addfile(info, io.BytesIO(content))
     return packed.getvalue()
+
+
+def outcome(checked):
+    findings = [(f["rule"], f["severity"], f["device"], f["summary"]) for f in checked.findings]
+    events = [(e["kind"], e["code"], e["pci"], e["count"]) for e in checked.json["events"]]
+    report = checked.json
+    return checked.verdict, findings, events, report["rules"], report["inventory"]
 
 
 def judgement(report):

@@ -13,18 +13,19 @@ from hypothesis import strategies as st
 
 from nodevet.agent.capture.pseudonyms import Pseudonyms
 from nodevet.agent.capture.vpd import parse_vpd
-from tests.agent.capture.bundles import FAULTS, capture, members_of, write
-from tests.rig.command import check, run
+from tests.agent.capture.bundles import (
+    FAULTS,
+    capture,
+    check_and_capture,
+    members_of,
+    outcome,
+    write,
+)
+from tests.evidence.inside import check
+from tests.rig.command import run
 
 VPD_FIELDS = b"PN\x0eMCX75310AAS-NESN\x0cMT2243XZ0ABCVU\x10MT2243XZ0ABCMLNXYA\x09ASSET4711RV\x01\0"
 VPD = b"\x82\x0a\x00ConnectX-7\x90" + len(VPD_FIELDS).to_bytes(2, "little") + VPD_FIELDS + b"\x78"
-
-
-def outcome(checked):
-    findings = [(f["rule"], f["severity"], f["device"], f["summary"]) for f in checked.findings]
-    events = [(e["kind"], e["code"], e["pci"], e["count"]) for e in checked.json["events"]]
-    report = checked.json
-    return checked.verdict, findings, events, report["rules"], report["inventory"]
 
 
 def test_no_identifier_is_left_anywhere(rig):
@@ -75,8 +76,8 @@ def test_no_identifier_is_left_anywhere(rig):
 @pytest.mark.parametrize("fault", ["lost", "hung", "fabric"])
 def test_the_findings_stay_the_same(node, fault):
     _, arguments = FAULTS[fault](node)
-    bundle, _ = capture(node, "--anonymize", *arguments)
-    assert outcome(check(bundle)) == outcome(node.check(*arguments))
+    live, bundle = check_and_capture(node, *arguments, options=["--anonymize"])
+    assert outcome(check(bundle)) == outcome(live)
 
 
 @pytest.mark.parametrize("name", ["nvidia", "bus", "h100", "13"])

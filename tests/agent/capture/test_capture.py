@@ -14,16 +14,30 @@ import zipfile
 
 import pytest
 
-from tests.agent.capture.bundles import FAULTS, capture, judgement, members_of, repack, write
-from tests.rig.command import check, run
+from tests.agent.capture.bundles import (
+    FAULTS,
+    capture,
+    check_and_capture,
+    judgement,
+    members_of,
+    repack,
+    write,
+)
+from tests.evidence.inside import check
+from tests.rig import command
+from tests.rig.command import run
 
 
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_capture_gives_the_live_report(node, fault):
     rule, arguments = FAULTS[fault](node)
-    live = node.check(*arguments)
+    node.environment()
+    started = time.monotonic()
+    live, bundle = check_and_capture(node, *arguments)
+    assert time.monotonic() - started < 20  # A hang lasts only to the timeout that is given.
+    if fault != "no driver":
+        assert node.world.snapshot.gpus[7].serial in members_of(bundle)["summary.txt"].decode()
     assert rule in [problem[0] for problem in live.problems] if rule else live.verdict == "pass"
-    bundle, _ = capture(node, *arguments)
     shutil.rmtree(node.root)
     saved = check(bundle)
     assert judgement(saved.json) == judgement(live.json)
@@ -31,24 +45,24 @@ def test_a_capture_gives_the_live_report(node, fault):
     assert judgement(json.loads(members_of(bundle)["report.json"])) == judgement(live.json)
 
 
-def test_a_hung_gpu_delays_the_capture_only_to_the_timeout(node):
-    FAULTS["hung"](node)
-    node.environment()
-    started = time.monotonic()
-    _, summary = capture(node, "--timeout", "4")
-    assert time.monotonic() - started < 10
-    assert node.world.snapshot.gpus[7].serial in summary
+def test_this_machine_is_captured_without_a_root(tmp_path):
+    result = run("capture", "-o", bundle := tmp_path / "here.tar.gz")
+    assert result.returncode == 0, result.stderr
+    members, saved = members_of(bundle), command.check(bundle)
+    assert members["root/proc/sys/kernel/osrelease"].decode().strip() == os.uname().release
+    assert saved.json["host"] == os.uname().nodename
+    assert judgement(saved.json) == judgement(json.loads(members["report.json"]))
 
 
 def test_a_blocked_sysfs_read_loses_no_other_file(node):
     counter = node.write() / "sys/class/infiniband/mlx5_1/ports/1/counters/symbol_error"
     counter.unlink()
     os.mkfifo(counter)
-    bundle, _ = capture(node, "--timeout", "4")
+    live, bundle = check_and_capture(node, "--timeout", "4")
     paths = members_of(bundle)
     assert any(path.endswith("mlx5_1/ports/1/state") for path in paths)
     assert any(path.endswith("mlx5_2/ports/1/counters/symbol_error") for path in paths)
-    assert check(bundle).problems == node.check("--timeout", "4").problems != []
+    assert check(bundle).problems == live.problems != []
 
 
 def test_the_summary_identifies_the_part_and_the_criterion(node):
@@ -129,7 +143,7 @@ def test_a_capture_is_read_unpacked_zipped_and_piped(node, tmp_path):
         archive.write(bundle, "attachment")
     for path in (tmp_path / "out", *(tmp_path / "out").iterdir(), tmp_path / "mail.zip"):
         assert judgement(check(path).json) == expected
-    assert judgement(check("-", input=piped, text=False).json) == expected
+    assert judgement(command.check("-", input=piped, text=False).json) == expected
 
 
 def test_captures_of_two_hosts_stay_apart(rig):
