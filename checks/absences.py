@@ -56,13 +56,27 @@ def missing_gpu(node: Node, expected: int, found: int) -> Subject:
     return Subject(f"GPU {place}", port) if place else _NODE
 
 
+def rail_adapters(node: Node) -> list[PciDevice]:
+    """Those of the kind that is on the most GPU switches, wherever they sit."""
+    gpus = cards_by_switch(node, node.pci.with_role(Role.GPU)).keys() - {None}
+    kinds: dict[object, list[PciDevice]] = {}
+    for device in rdma_adapters(node):
+        kind = (device.vendor, value_or(device.device, device.name), device.class_code)
+        kinds.setdefault(kind, []).append(device)
+
+    def reach(devices: list[PciDevice]) -> tuple[int, int]:
+        cards = cards_by_switch(node, devices)
+        return len(cards.keys() & gpus), cards.total()
+
+    return max(kinds.values(), key=reach, default=[])
+
+
 def switches_short_of_adapters(node: Node) -> list[str]:
-    """GPU switches with fewer adapters than two thirds of the others have."""
-    adapters = cards_by_switch(node, rdma_adapters(node))
+    """GPU switches with fewer rail adapters than most of the switches have."""
+    adapters = cards_by_switch(node, rail_adapters(node))
     switches = sorted(filter(None, cards_by_switch(node, node.pci.with_role(Role.GPU))))
-    others = len(switches) - 1
     ahead = {s: sum(adapters[other] > adapters[s] for other in switches) for s in switches}
-    return [s for s in switches if ahead[s] and ahead[s] * 3 >= others * 2]
+    return [switch for switch in switches if ahead[switch] * 2 > len(switches)]
 
 
 def adapter_on(node: Node, switch: str) -> Subject:

@@ -60,10 +60,10 @@ def _unread(declared: AffinityRule, node: Node) -> Missing | None:
             for r in (p.state, p.rate_gbps)
             if p.state is not PortState.DOWN
         ]
-        readings += [UNTOLD for nic in node.nics if not nic.ports]
+        readings += [UNTOLD for nic in node.nics if not nic.ports and not declared.advisory]
         if unread := [reading for reading in readings if isinstance(reading, Missing)]:
             return unread[0]
-    whole = node.is_complete("nics" if declared.needs == "port" else "pci")
+    whole = declared.advisory or node.is_complete("nics" if declared.needs == "port" else "pci")
     listed_by_a_tool = not isinstance(node.snapshot.wiring, Missing) and declared.needs == "nic"
     return (
         None
@@ -97,7 +97,7 @@ def _by_part(declared: AffinityRule, node: Node) -> Iterator[Outcome]:
                 if declared.advisory and node.host.virtual is True
                 else Unread(_HIDDEN, part.label)
             )
-        elif not declared.advisory and (unread := _unread(declared, node)) is not None:
+        elif (unread := _unread(declared, node)) is not None:
             yield Unread(unread, part.label)
         elif any(each.incomplete for each in node.snapshot.inputs):
             yield Unread(_HIDDEN, part.label)
@@ -151,7 +151,7 @@ def _by_socket(declared: AffinityRule, node: Node) -> Iterator[Outcome]:
         wanted = int(best * demand[socket] + 1e-9) if declared.balanced else declared.count
         if have[socket] >= wanted:
             yield PASS
-        elif not declared.advisory and (unread := _unread(declared, node)) is not None:
+        elif (unread := _unread(declared, node)) is not None:
             yield Unread(unread, f"socket {socket}")
         else:
             seen = listed(f"{have[s]} for {demand[s]} GPUs on socket {s}" for s in sockets)

@@ -10,7 +10,7 @@ from nodevet.checks.outcome import NOT_APPLICABLE, PASS, Fault, Outcome, Unread
 from nodevet.checks.phrases import listed
 from nodevet.checks.registry import rule
 from nodevet.model.findings import Action, Evidence, Severity, Subject
-from nodevet.model.reading import Missing, Why
+from nodevet.model.reading import Missing, Why, value_or
 from nodevet.rules.profile import Fact, KnownPart, Profile
 
 RULES = ("baseline.missing", "baseline.degraded", "baseline.drift", "baseline.swapped")
@@ -109,6 +109,16 @@ def _changes(
     old: KnownPart, new: KnownPart, same_machine: bool, source: str, node: Node
 ) -> Verdicts:
     before, after = dict(old.facts), dict(new.facts)
+    own = {"gpu": ("gpus", "uuid"), "nic": ("nics", "name")}.get(old.kind)
+    unlisted = own and node.is_complete(own[0]) and own[1] in before and own[1] not in after
+    if unlisted and not node.gpu_at(new.pci):
+        evidence = Evidence("part", "only on the PCI bus", "present", source)
+        summary = "the part is on the PCI bus, but its driver no longer lists it"
+        yield (
+            "baseline.missing",
+            Fault(_subject(new, node), summary, [evidence], None, Action.REBOOT),
+        )
+        return
     if old.pci and new.pci:
         before["address"], after["address"] = old.pci, new.pci
     changed: dict[str | None, list[Evidence]] = {}
@@ -126,6 +136,8 @@ def _changes(
         fault = partial(Fault, _subject(new, node), summary, changed[name])
         if name == "baseline.swapped":
             yield name, Fault(_subject(new, node), "the part has been swapped", changed[name])
+        elif name == "baseline.degraded" and _only_resting(old, new, changed[name], node):
+            yield name, fault(Severity.WARN, Action.WATCH, "look again while it is in use")
         elif name == "baseline.degraded" and new.kind in _MINOR_KINDS:
             yield (
                 name,
@@ -133,6 +145,15 @@ def _changes(
             )
         else:
             yield name, fault()
+
+
+def _only_resting(old: KnownPart, new: KnownPart, changes: list[Evidence], node: Node) -> bool:
+    """The link of an idle GPU may have slowed to save power, and a spare adapter's is unused."""
+    if gpu := node.gpu_at(new.pci):
+        idle = value_or(gpu.utilization_percent, 0) < node.thresholds.busy_percent
+        return idle and all(change.what == "pcie_generation" for change in changes)
+    rates = [fact for key, fact in old.facts.items() if _PORT_RATE.fullmatch(key)]
+    return bool(rates) and not any(rates)
 
 
 def _spelt(fact: Fact) -> str:

@@ -25,6 +25,9 @@ def broken(node: Node) -> Iterator[Outcome]:
         yield NOT_APPLICABLE
     elif isinstance(driver.state, Missing):
         yield Unread(driver.state, blinding=driver.state != UNTOLD)
+    elif driver.state in (DriverState.BROKEN, DriverState.NOT_LOADED) and _is_shut_out(node):
+        remedy = "check on the host, outside any container or job"
+        yield Unread(Missing(Why.DENIED, "the driver is withheld from us", remedy), blinding=True)
     elif driver.state is DriverState.BROKEN:
         yield Fault(DRIVER, "the NVIDIA driver fails to start", evidence)
     elif driver.state is DriverState.NO_LIBRARY:
@@ -33,6 +36,14 @@ def broken(node: Node) -> Iterator[Outcome]:
         yield Fault(DRIVER, "the NVIDIA kernel module is not loaded", evidence)
     else:
         yield PASS
+
+
+def _is_shut_out(node: Node) -> bool:
+    """Without its device files NVML fails just as it does with no driver."""
+    bound = any(gpu.driver == "nvidia" for gpu in node.gpus_on_bus)
+    return node.host.sees_all_gpus is False and (
+        bound or "nvidia" in value_or(node.host.modules, ())
+    )
 
 
 def _without_library(node: Node, evidence: list[Evidence]) -> Outcome:

@@ -4,7 +4,7 @@ from fnmatch import fnmatchcase
 
 from nodevet.model.findings import Severity
 from nodevet.model.gpu import FarEnd
-from nodevet.model.pci import Role
+from nodevet.model.pci import INFINIBAND_CLASS, Role
 from nodevet.model.rdma import INFINIBAND
 from nodevet.model.reading import Reading, value_or
 from nodevet.model.snapshot import Snapshot
@@ -55,12 +55,17 @@ def recognise_platform(snapshot: Snapshot) -> Profile | None:
 
 def _matches(match: Match, snapshot: Snapshot, gpu_ids: set[int]) -> bool:
     ports = [port for nic in value_or(snapshot.nics, ()) for port in nic.ports]
+    infiniband = any(port.link_layer == INFINIBAND for port in ports) or any(
+        device.class_code == INFINIBAND_CLASS for device in value_or(snapshot.pci, ())
+    )
+    # A guest can be shown its host's product name. Saved evidence seldom says that it is no guest.
+    virtual = value_or(snapshot.host.virtual, False if match.product else None)
     return (
         not gpu_ids.isdisjoint(match.gpu_ids)
         and _is_named(snapshot.host.product, match.product)
         and _is_named(snapshot.host.vendor, match.vendor)
-        and match.virtual in (None, snapshot.host.virtual)
-        and match.infiniband in (None, any(port.link_layer == INFINIBAND for port in ports))
+        and match.virtual in (None, virtual)
+        and match.infiniband in (None, infiniband)
         and match.nvlink_to in (None, _nvlinks_lead_to(snapshot))
     )
 

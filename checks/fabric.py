@@ -31,7 +31,20 @@ def fabric(gpu: Gpu, node: Node) -> Outcome:
     if isinstance(state, Missing):
         exists = gpu.architecture not in ("Pascal", "Volta", "Turing", "Ampere", "Ada")
         applies = exists and state.why is not Why.UNSUPPORTED and _is_on_fabric(gpu, node)
-        return state if applies else NOT_APPLICABLE
+        siblings = [g for g in node.like_gpus(gpu) if isinstance(g.fabric, Fabric)]
+        if (
+            state.why is Why.UNSUPPORTED
+            and siblings
+            and uses_switches(node)
+            and gpu.mig_enabled is not True
+        ):
+            wanted = f"a state, as {len(siblings)} like GPUs give"
+            evidence = [Evidence("fabric registration", "none", wanted, gpu.cite("fabric"))]
+            return Fault(
+                node.gpu_subject(gpu), "the GPU reports no fabric state", evidence, Severity.WARN
+            )
+        switched = exists and isinstance(gpu.architecture, str) and uses_switches(node)
+        return state if applies or switched else NOT_APPLICABLE
     subject, source = node.gpu_subject(gpu), gpu.cite("fabric")
     if state.state is not FabricState.COMPLETED:
         # An excerpt may not name the model, but only a GPU on a fabric gets as far as this.
@@ -84,6 +97,11 @@ def switch_count(node: Node) -> Iterator[Outcome]:
     source, severity = node.expectations.basis("nvswitches")
     per_board = switches_per_board(value_or(switches[0].device, None)) if switches else None
     gpus = max(len(node.gpus_on_bus), len(node.all_gpus))
+    model = node.model(node.all_gpus[0]) if node.all_gpus else None
+    # More than four of these GPUs need switches, and with no link up there may be none left.
+    dark = not any(link.is_up for gpu in node.all_gpus for link in links_of(gpu))
+    if per_board is None and model and gpus > 4 and dark and node.host.virtual is False:
+        per_board = model.nvswitches
     if (
         (expected is None or severity is Severity.WARN)
         and per_board

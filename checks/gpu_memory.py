@@ -17,6 +17,7 @@ def _flag(gpu: Gpu, node: Node, field: str, what: str, summary: str, *more: Evid
     if isinstance(raised, Missing):
         # MIG hides the remapper of a GPU that has one.
         hidden = gpu.mig_enabled is True and field.startswith("remap")
+        hidden |= any(isinstance(getattr(other, field), bool) for other in node.like_gpus(gpu))
         return NOT_APPLICABLE if raised.why is Why.UNSUPPORTED and not hidden else raised
     if not raised:
         return PASS

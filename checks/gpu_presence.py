@@ -17,6 +17,8 @@ from nodevet.rules.gpu_models import GPUS_PER_SWITCHED_BOARD, switches_per_board
 
 _NODE = Subject("node")
 _VGA = 0x0300
+_CORE_READINGS = ("temperature_c", "power_w", "memory_total_bytes", "utilization_percent")
+_ERRORS_OF_A_LOST_GPU = 5
 _PARTIAL_VIEW = Missing(
     Why.DENIED,
     "only some of the node's GPUs may be in view",
@@ -33,7 +35,7 @@ def none_found(node: Node) -> Iterator[Outcome]:
     for_guests = len(node.pci.with_role(Role.GPU))
     if not node.has_no_gpu:
         yield PASS if node.all_gpus or node.gpus_on_bus else NOT_APPLICABLE
-    elif node.expect.gpus is not None or (node.nvswitches and not for_guests):
+    elif node.expect.gpus == 0 or (node.expect.gpus or bool(node.nvswitches)) > for_guests:
         yield NOT_APPLICABLE  # gpu.count judges that.
     else:
         seen = f"{counted(for_guests, 'GPU')}, all for virtual machines" if for_guests else "none"
@@ -46,12 +48,31 @@ def none_found(node: Node) -> Iterator[Outcome]:
 @gpu_rule("gpu.lost")
 def lost(gpu: Gpu, node: Node) -> Outcome:
     if gpu.trouble is None:
-        return PASS
+        return _erring_readings(gpu, node)
     if gpu.trouble.why is not Why.LOST:
         return gpu.trouble
     state, action, advice = _CURES.get(gpu.trouble.code or 0, ("no longer answers", None, None))
     evidence = [Evidence("the driver says", gpu.trouble.detail, source=gpu.cite("trouble"))]
     return Fault(node.gpu_subject(gpu), f"the GPU {state}", evidence, action=action, advice=advice)
+
+
+def _erring_readings(gpu: Gpu, node: Node) -> Outcome:
+    """A dying GPU can give errors for some readings while it still gives others."""
+    errors = {
+        name: reading
+        for name in gpu.__struct_fields__
+        if isinstance(reading := getattr(gpu, name), Missing) and reading.why is Why.FAILED
+    }
+    core = [name for name in _CORE_READINGS if name in errors]
+    if not core:
+        return PASS
+    evidence = [Evidence("errors for", listed(errors), source=gpu.cite(core[0]))]
+    evidence.append(Evidence("the driver says", errors[core[0]].detail))
+    if len(errors) >= _ERRORS_OF_A_LOST_GPU:
+        return Fault(node.gpu_subject(gpu), "the GPU gives errors for many readings", evidence)
+    advice = "look again; reset the GPU or reboot if the errors stay"
+    summary = "the GPU gives an error for a core reading"
+    return Fault(node.gpu_subject(gpu), summary, evidence, Severity.WARN, Action.WATCH, advice)
 
 
 @rule("gpu.not-in-driver")
@@ -135,12 +156,14 @@ def _gpus_by_design(
         return boards * GPUS_PER_SWITCHED_BOARD, source, Severity.FAIL
     models = [node.model(gpu) for gpu in node.all_gpus]
     models += [node.model_on_bus(device) for device in on_bus]
+    board = next((model for model in models if model and model.form == "baseboard"), None)
+    if board and (found + 1) % GPUS_PER_SWITCHED_BOARD == 0:  # No board of any age holds seven.
+        return found + 1, f"{board.name} boards", Severity.FAIL
     model = next((model for model in models if model and model.board_sizes), None)
     size = next((n for n in model.board_sizes if n >= found), None) if model else None
     if model is None or size is None or a_share or (found < 3 and node.host.virtual is not False):
         return None, "", Severity.FAIL
-    odd_for_a_guest = found == size - 1 and size >= GPUS_PER_SWITCHED_BOARD
-    sure = node.host.virtual is not True or odd_for_a_guest
+    sure = node.host.virtual is not True
     return size, f"{model.name} boards", Severity.FAIL if sure and found > 2 else Severity.WARN
 
 

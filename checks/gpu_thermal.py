@@ -5,7 +5,7 @@ from nodevet.checks.outcome import PASS, Fault, Outcome
 from nodevet.checks.registry import gpu_rule
 from nodevet.model.findings import Evidence, Severity
 from nodevet.model.gpu import ClockReason, Gpu
-from nodevet.model.reading import Missing, first_known
+from nodevet.model.reading import Missing, first_known, value_or
 
 # Some H100s report a margin of zero or less while they are cool.
 _COOLEST_PLAUSIBLE_LIMIT_C = 70
@@ -70,7 +70,9 @@ def temperature(gpu: Gpu, node: Node) -> Outcome:
 
     if isinstance(core, int) and isinstance(gpu.slowdown_c, int) and core >= gpu.slowdown_c:
         return too_hot("core", "temperature_c", gpu.slowdown_c, Severity.FAIL)
-    memory_max = gpu.memory_max_c
+    # Newer boards on older drivers give no limit at all.
+    usual = node.thresholds if node.model(gpu) else None
+    memory_max = value_or(gpu.memory_max_c, usual.memory_max_c if usual else None)
     if isinstance(memory, int) and isinstance(memory_max, int) and memory >= memory_max - allowed:
         return too_hot("memory", "memory_temperature_c", memory_max, Severity.WARN)
     if isinstance(core, Missing):
@@ -78,6 +80,8 @@ def temperature(gpu: Gpu, node: Node) -> Outcome:
     limits = [limit for limit in (gpu.max_operating_c, gpu.slowdown_c) if isinstance(limit, int)]
     if isinstance(margin, int) and core + margin >= _COOLEST_PLAUSIBLE_LIMIT_C:
         limits.append(core + margin)
+    if not limits and usual and core >= usual.core_max_c - allowed:
+        limits.append(usual.core_max_c)
     if not limits:
         unknown = first_known(gpu.max_operating_c, gpu.slowdown_c)
         assert isinstance(unknown, Missing)

@@ -8,12 +8,14 @@ from nodevet.checks.windows import has_stood_still
 from nodevet.model.findings import Action, Evidence, Severity
 from nodevet.model.gpu import FarEnd, Gpu, LinkState, NvLink
 from nodevet.model.metrics import Series, gpu_key
+from nodevet.model.pci import Role
 from nodevet.model.reading import Missing, Why, value_or
 from nodevet.rules.gpu_models import GPUS_PER_SWITCHED_BOARD
 
 _SLOW_SHARE = 0.9
 RETRAINING_COUNTERS = ("recovery", "integrity")
 _MOST_SHOWN = 6
+_PEERS_IN_A_MESH = 3
 
 
 def links_of(gpu: Gpu) -> tuple[NvLink, ...]:
@@ -39,7 +41,7 @@ def _no_links(gpu: Gpu) -> Outcome:
 
 @gpu_rule("nvlink.down")
 def link_down(gpu: Gpu, node: Node) -> Outcome:
-    links = gpu.nvlinks
+    links, model = gpu.nvlinks, node.model(gpu)
     if gpu.mig_enabled is True:
         return NOT_APPLICABLE
     if isinstance(links, Missing) and links.why is not Why.UNSUPPORTED:
@@ -48,14 +50,25 @@ def link_down(gpu: Gpu, node: Node) -> Outcome:
     up = _links_up(gpu)
     if up >= expected:
         return PASS if expected else NOT_APPLICABLE
-    if not uses_switches(node) and any(other.mig_enabled is True for other in node.all_gpus):
-        return NOT_APPLICABLE  # A peer in MIG mode takes both ends of its links down.
+    mig = gpu.mig_enabled
+    if not up and isinstance(mig, Missing) and mig.why in (Why.DENIED, Why.FAILED):
+        return mig
+    if not uses_switches(node):
+        withdrawn, unseen = _absent_peers(node)
+        per_peer = expected // _PEERS_IN_A_MESH if model and model.nvlinks else expected
+        if (expected - up) % max(per_peer, 1) == 0:
+            if expected - up <= per_peer * withdrawn:
+                return NOT_APPLICABLE
+            if unseen and severity is Severity.FAIL and up >= max([0, *map(_links_up, node.gpus)]):
+                severity = Severity.WARN
     unread = [link.state for link in links_of(gpu) if isinstance(link.state, Missing)]
     down = [link for link in links_of(gpu) if link.state in (LinkState.DOWN, LinkState.BLOCKED)]
     if unread and (up + len(unread) >= expected or not down):
         return unread[0]
     if isinstance(links, Missing) and not any(map(_links_up, node.like_gpus(gpu))):
-        return links
+        if severity is not Severity.FAIL:
+            return links
+        severity = Severity.WARN  # No GPU reports any link, which may be the driver's doing.
     evidence = [Evidence("links up", str(up), f"{expected}, {source}", gpu.cite("nvlinks"))]
     if down and up:
         evidence.append(Evidence("down", "link " + listed(link.index for link in down)))
@@ -64,6 +77,15 @@ def link_down(gpu: Gpu, node: Node) -> Outcome:
         return Fault(node.gpu_subject(gpu), summary, evidence)
     advice = "nothing if this machine is built or given that way; otherwise reset the GPU"
     return Fault(node.gpu_subject(gpu), summary, evidence, severity, Action.WATCH, advice)
+
+
+def _absent_peers(node: Node) -> tuple[int, bool]:
+    """How many GPUs have withdrawn from a mesh, taking both ends of their links down, and whether
+    more may have that we cannot see.
+    """
+    in_mig = sum(gpu.mig_enabled is True for gpu in node.all_gpus)
+    for_guests = len(node.pci.with_role(Role.GPU)) - len(node.gpus_on_bus)
+    return in_mig + for_guests, node.host.sees_all_gpus is False
 
 
 def _expected_links(gpu: Gpu, node: Node) -> tuple[int, str, Severity]:
@@ -89,6 +111,11 @@ def _inferred_links(gpu: Gpu, node: Node) -> tuple[int, str, Severity]:
             for link in links_of(other)
         )
         unbridged = up == 0 and not switched and not linked_to
+        # A bridge carries four or six links, and a dead one is down on both of its cards.
+        present = len(links_of(gpu))
+        if model and model.nvlink_gbs and up == best < present and up % 4 and up % 6:
+            whole = min(n for n in range(up, up + 4) if n % 4 == 0 or n % 6 == 0)
+            return whole, "to fill its bridges", Severity.FAIL if up % 2 else Severity.WARN
         return (0 if unbridged else best), "as on its siblings", Severity.FAIL
     if best >= designed or (up < best and (switched or up == 0)):
         return best, "as on its siblings", Severity.FAIL
@@ -96,7 +123,7 @@ def _inferred_links(gpu: Gpu, node: Node) -> tuple[int, str, Severity]:
     assert model is not None
     whole_board = (
         len(siblings) + 1 >= GPUS_PER_SWITCHED_BOARD
-        or bool(node.nvswitches)
+        or (bool(node.nvswitches) and node.host.virtual is not True)
         or (node.host.virtual is False and bool(model.board_sizes))
     )
     severity = Severity.INFO if node.host.virtual is True else Severity.WARN

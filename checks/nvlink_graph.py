@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from itertools import combinations
 
 from nodevet.checks.node import Node
-from nodevet.checks.outcome import NOT_APPLICABLE, PASS, Fault, Outcome
+from nodevet.checks.outcome import NOT_APPLICABLE, PASS, Fault, Outcome, Unread
 from nodevet.checks.phrases import counted, listed
 from nodevet.checks.registry import rule
 from nodevet.model.findings import Evidence, Subject
-from nodevet.model.reading import UNTOLD, Missing
+from nodevet.model.reading import UNTOLD, Missing, Why, value_or
 from nodevet.topology.nvlinks import Pairs
 
 _CUBE_GPUS, _CUBE_EDGES, _CUBE_DEGREES = 8, 16, (4, 6)
@@ -26,17 +26,17 @@ def edge_subject(node: Node, one: int, other: int) -> Subject:
 @rule("nvlink.graph")
 def whole_and_symmetric(node: Node) -> Iterator[Outcome]:
     graph = node.graph
-    pairs = graph.nvlinks
+    pairs, stated = graph.nvlinks, not isinstance(node.snapshot.wiring, Missing)
     gpus = [g.index for g in graph.gpus if g.index is not None and not node.ignores(g.label, g.pci)]
     if node.has_no_gpu or len(graph.gpus) == 1 or any(g.mig_enabled is True for g in node.all_gpus):
         yield NOT_APPLICABLE
+    elif not stated and (unread := [*_unread_links(node)]):
+        yield from unread  # A GPU whose links we could not read is not one that has none.
     elif pairs is None:
         yield UNTOLD
-    elif graph.reaches and any(reach.down for reach in graph.reaches.values()):
+    elif any(reach.down for reach in graph.reaches.values()):
         yield NOT_APPLICABLE  # nvlink.down has the links themselves to judge.
-    elif (
-        graph.reaches and not node.is_complete("gpus") and isinstance(node.snapshot.wiring, Missing)
-    ):
+    elif not stated and not (node.is_complete("gpus") and len(graph.reaches) == len(graph.gpus)):
         yield PASS
         yield from _one_sided(node)
     else:
@@ -44,6 +44,13 @@ def whole_and_symmetric(node: Node) -> Iterator[Outcome]:
         faults = _one_sided(node) or [*_uneven(node, gpus, pairs)] or _misshapen(node, gpus, pairs)
         yield PASS if pairs else NOT_APPLICABLE
         yield from faults
+
+
+def _unread_links(node: Node) -> Iterator[Outcome]:
+    for gpu in node.all_gpus:
+        readings = (gpu.trouble, gpu.nvlinks, *(link.state for link in value_or(gpu.nvlinks, ())))
+        if (reason := next((r for r in readings if isinstance(r, Missing)), None)) is not None:
+            yield NOT_APPLICABLE if reason.why is Why.UNSUPPORTED else Unread(reason, gpu.label)
 
 
 def _source(node: Node) -> str:

@@ -131,8 +131,8 @@ def _gpu_hop(node: Node, gpu: Gpu, device: PciDevice | None) -> Hop:
             slot_max=bus_width.slot_max,
         )
         speed = (bus_speed if isinstance(speed.now, Missing) else speed)._replace(
-            device_max=first_known(speed.device_max, bus_speed.device_max),
-            slot_max=min(filter(None, (capped, bus_speed.slot_max)), default=None),
+            device_max=first_known(bus_speed.device_max, speed.device_max),
+            slot_max=bus_speed.slot_max or capped,
         )
     if gpu.trouble is not None:  # What a lost GPU's link reads is noise.
         width, speed = width._replace(now=gpu.trouble), speed._replace(now=gpu.trouble)

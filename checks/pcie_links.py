@@ -96,10 +96,11 @@ def _width(hop: Hop, like: list[Hop], node: Node) -> Outcome:
         return lanes
     if hop.role is Role.GPU and lanes < (node.expect.pcie_width or 0):
         return _below_expectation(hop, hop.width, "x", "pcie_width", node)
-    if hop.model and hop.model.min_width <= lanes and hop.model.min_width < _FULL_WIDTH:
-        return PASS
     widths = [value_or(other.width.now, 0) for other in like]
     better = sum(other > lanes for other in widths)
+    allowed = hop.model is not None and hop.model.min_width <= lanes < _FULL_WIDTH
+    if allowed and not (better and (slot_max or 0) > lanes):
+        return PASS
     if isinstance(device_max, Missing) and not better:
         return device_max
     # NVML's maximum can be capped by the slot, so a wider sibling shows what the device can do.
@@ -116,7 +117,7 @@ def _width(hop: Hop, like: list[Hop], node: Node) -> Outcome:
         return Fault(hop.subject, summary, evidence, Severity.WARN, Action.CONFIGURE, advice)
     evidence = _evidence(hop, hop.width, "x", possible, better)
     summary = f"the PCIe link runs at x{lanes} of x{possible}"
-    if _outdone(hop, hop.width, better, len(like)):
+    if not allowed and _outdone(hop, hop.width, better, len(like)):
         return Fault(hop.subject, summary, evidence)
     if better or slot_max is not None or hop.model:
         return Fault(hop.subject, summary, evidence, Severity.WARN, advice=_BY_DESIGN)
@@ -126,6 +127,18 @@ def _width(hop: Hop, like: list[Hop], node: Node) -> Outcome:
 @rule("pcie.speed")
 def speed(node: Node) -> Iterator[Outcome]:
     return _each_hop(node, _speed)
+
+
+def _capped(hop: Hop, like: list[Hop], possible: int) -> Outcome:
+    """A GPU that is as fast as its slot allows, where its siblings' slots allow more."""
+    faster = [speed for each in like if (speed := value_or(each.generation.now, 0)) > possible]
+    if not faster:
+        return PASS
+    wanted = f"Gen{max(faster)}, as on {len(faster)} like GPUs"
+    evidence = [Evidence("link at its best", f"Gen{possible}", wanted, hop.generation.source)]
+    soldered = hop.model is not None and hop.model.form == "baseboard"
+    severity = None if soldered and len(faster) * 2 > len(like) else Severity.WARN
+    return Fault(hop.subject, f"the PCIe link is held to Gen{possible}", evidence, severity)
 
 
 def _speed(hop: Hop, like: list[Hop], node: Node) -> Outcome:
@@ -139,7 +152,7 @@ def _speed(hop: Hop, like: list[Hop], node: Node) -> Outcome:
     possible = min(device_max, slot_max or device_max)
     wanted = (node.expect.pcie_generation or 0) if hop.role is Role.GPU else 0
     if generation >= max(possible, wanted):
-        return PASS
+        return _capped(hop, like, possible) if hop.role is Role.GPU else PASS
     load = value_or(hop.gpu.utilization_percent, 0) if hop.gpu else 0
     idle = hop.role is Role.GPU and load < node.thresholds.busy_percent
     if generation < wanted and (not idle or possible < wanted):

@@ -6,7 +6,7 @@ from nodevet.checks.absences import (
     adapter_on,
     cards_by_switch,
     missing_adapter,
-    rdma_adapters,
+    rail_adapters,
     switches_short_of_adapters,
 )
 from nodevet.checks.node import Node
@@ -22,7 +22,7 @@ _SUMMARY = "the adapter is missing from the PCI bus"
 
 @rule("ib.rail-missing")
 def rail_missing(node: Node) -> Iterator[Outcome]:
-    adapters, expected = rdma_adapters(node), node.expect.rail_adapters
+    adapters, expected = rail_adapters(node), node.expect.rail_adapters
     gpus = cards_by_switch(node, node.pci.with_role(Role.GPU))
     if expected is None and not (adapters and gpus):
         yield NOT_APPLICABLE
@@ -65,18 +65,18 @@ def rail_missing(node: Node) -> Iterator[Outcome]:
 def _siblings_prove(node: Node, short: list[str]) -> bool:
     """Some switches lack the adapter that the rest have, and it is not just in another slot."""
     gpus = cards_by_switch(node, node.pci.with_role(Role.GPU))
-    adapters = rdma_adapters(node)
+    adapters = rail_adapters(node)
     by_switch = cards_by_switch(node, adapters)
     if not short or len(gpus) < _FEWEST_SWITCHES_TO_COMPARE:
         return False
     # More than one for each GPU is a spare or a storage adapter, which need not be everywhere.
     if any(by_switch[switch] >= gpus[switch] for switch in short):
         return False
-    rails = {(d.vendor, d.device) for d in adapters if node.pci.outermost_switch(d.address) in gpus}
     strays = {
         card_of(device.address)
         for device in adapters
-        if (device.vendor, device.device) in rails
-        and node.pci.outermost_switch(device.address) not in gpus
+        if node.pci.outermost_switch(device.address) not in gpus
     }
-    return len(strays) != len(short)
+    # The same gap on each socket is how the server was built.
+    sockets = {node.pci.numa_node(switch) for switch in short}
+    return len(strays) != len(short) and not len(short) == len(sockets) > 1

@@ -9,6 +9,7 @@ from nodevet.model.rdma import Nic, Port, PortState
 from nodevet.model.reading import Missing, value_or
 
 _FULL_SETS = (4, 8, 16, 32)
+_SEEKING_A_PARTNER = "Polling"  # A port with no cable is Disabled.
 
 
 class Need(Enum):
@@ -77,27 +78,40 @@ def _position(each: NicPort) -> tuple[int, str]:
 
 
 def _by_wiring(this: NicPort, node: Node, is_well: Callable[[Port], bool], used: bool) -> Need:
-    """A rail's switch has fewer good ports than the other GPU switches have."""
+    """A rail is of the kind that the GPU switches share, and its switch has too few good ones."""
     gpus, home = node.once(_gpus_by_switch), _switch(this.nic, node)
-    like = [p for p in node.ports if same_adapter_model(this.nic, p.nic)]
-    like = [p for p in like if _switch(p.nic, node) in gpus]
+    unneeded = Need.UNSURE if used else Need.SPARE
+    like = [p for p in like_ports(this, node) if _switch(p.nic, node) in gpus]
+    switches = {_switch(p.nic, node) for p in like}
+    if len(switches) * 2 <= len(gpus) and len(switches) < node.once(_widest_spread):
+        return unneeded  # Storage adapters, in servers whose every slot is on a GPU's switch.
     well = [p for p in like if is_well(p.port)]
+    if not well:
+        return Need.RAIL if used else Need.UNSURE
+    cabled = Counter(_position(p) for p in well)
+    usual = {position for position, count in cabled.items() if count * 2 >= max(cabled.values())}
+    here = [p for p in like if _switch(p.nic, node) == home and not is_well(p.port)]
     good = Counter(_switch(p.nic, node) for p in well)
-    others = {_switch(p.nic, node) for p in like} - {home}
-    ahead = sum(good[switch] > good[home] for switch in others)
-    cabled = {_position(p) for p in well}
-    suspects = [p for p in like if _switch(p.nic, node) == home and not is_well(p.port)]
-    if not used and _position(this) not in cabled:
-        if well and (not ahead or any(_position(p) in cabled for p in suspects)):
-            return Need.SPARE
-        if not well:
-            return Need.UNSURE
+    ahead = sum(good[switch] > good[home] for switch in switches)
     short = good[home] < gpus[home]
-    if ahead * 3 >= len(others) * 2 and (ahead or (short and well)):
+    if _position(this) not in usual and (good[home] or any(_position(p) in usual for p in here)):
+        return unneeded
+    if is_active(this.port) and any(not is_active(p.port) and _position(p) in usual for p in here):
+        return unneeded  # The dead port beside it is the missing rail.
+    if ahead and ahead * 3 >= (len(switches) - 1) * 2 and (short or len(switches) > 2):
         return Need.RAIL
-    if used and short and (ahead or not good[home]):
-        return Need.RAIL
-    return Need.UNSURE if used or short or ahead * 2 >= len(others) > 0 else Need.SPARE
+    if not short:
+        return unneeded
+    # Half of the rails may be left uncabled by design, but then they show no sign of a cable.
+    in_use = used or is_active(this.port) or this.port.physical_state == _SEEKING_A_PARTNER
+    return Need.RAIL if in_use and (ahead or len(switches) == 1) else Need.UNSURE
+
+
+def _widest_spread(node: Node) -> int:
+    """The most GPU switches that any one kind of port is on."""
+    gpus = node.once(_gpus_by_switch)
+    spreads = ({_switch(p.nic, node) for p in like_ports(each, node)} for each in node.ports)
+    return max((len(spread & gpus.keys()) for spread in spreads), default=0)
 
 
 def _by_numbers(this: NicPort, node: Node, is_well: Callable[[Port], bool], used: bool) -> Need:

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from nodevet.checks.logged import judge_events, quote, rebooted_since
 from nodevet.checks.node import Node
 from nodevet.checks.outcome import NOT_APPLICABLE, PASS, Fault, Outcome, Unread
-from nodevet.checks.phrases import commonest
+from nodevet.checks.phrases import commonest, listed
 from nodevet.checks.rails import same_adapter_model
 from nodevet.checks.registry import rule
 from nodevet.model.events import Event, Kind
-from nodevet.model.findings import Action, Evidence, Severity
-from nodevet.model.pci import Role, card_of
+from nodevet.model.findings import Action, Evidence, Severity, Subject
+from nodevet.model.pci import INFINIBAND_CLASS, Role, card_of
 from nodevet.model.reading import Missing, Why, is_missing, value_or
 
 _WARNINGS = {
@@ -47,7 +47,10 @@ def firmware_mixed(node: Node) -> Iterator[Outcome]:
 def adapter_failed(node: Node) -> Iterator[Outcome]:
     def describe(events: list[Event]) -> Fault:
         subject = node.subject_at(events[0].pci, "NIC")
-        return Fault(subject, "the adapter's firmware has failed", [quote(events)])
+        device = node.pci.devices.get(events[0].pci or "")
+        # A virtual function logs the same when its guest or container is torn down.
+        severity = Severity.WARN if device and device.virtual_function else None
+        return Fault(subject, "the adapter's firmware has failed", [quote(events)], severity)
 
     named = set()
     for outcome in judge_events(node, node.events(Kind.NIC_FAILED), describe, _recovered):
@@ -78,13 +81,18 @@ def _without_rdma_device(node: Node) -> Iterator[Fault]:
     if any("bond" in nic.name for nic in nics):
         return
     served = {card_of(nic.pci) for nic in nics if isinstance(nic.pci, str)}
-    cards = {card_of(d.address): d for d in reversed(node.pci.with_role(Role.NIC))}
-    for card, device in cards.items():
+    ours = (d for d in node.pci.with_role(Role.NIC) if "vfio" not in value_or(d.driver, ""))
+    cards = {card_of(device.address): device for device in reversed(list(ours))}
+    infiniband = sorted(d.address for d in cards.values() if d.class_code == INFINIBAND_CLASS)
+    if infiniband and not nics:
+        yield _no_rdma_driver(node, infiniband)
+    for card, device in sorted(cards.items()):
         kind = (device.vendor, device.device, device.class_code)
         like = [c for c, d in cards.items() if (d.vendor, d.device, d.class_code) == kind]
         working = sum(other in served for other in like)
-        for_guest = "vfio" in value_or(device.driver, "")
-        if card not in served and working * 2 > len(like) and not for_guest:
+        # An Ethernet card may have RoCE switched off on purpose.
+        proven = working * 2 > len(like) or (working and device.address in infiniband)
+        if card not in served and proven:
             evidence = [
                 Evidence("RDMA device", "none", f"one, as on {working} like adapters", "sysfs"),
                 Evidence(
@@ -93,6 +101,18 @@ def _without_rdma_device(node: Node) -> Iterator[Fault]:
             ]
             summary = "the adapter is on the PCI bus but has no RDMA device"
             yield Fault(node.subject_at(device.address, "NIC"), summary, evidence)
+
+
+def _no_rdma_driver(node: Node, addresses: list[str]) -> Fault:
+    needed = node.expect.rail_adapters or node.expect.active_ports
+    return Fault(
+        Subject("RDMA driver"),
+        "no InfiniBand adapter has an RDMA device",
+        [Evidence("on the PCI bus", listed(addresses), source="sysfs")],
+        None if needed else Severity.WARN,
+        Action.RELOAD_DRIVER,
+        "load the adapters' RDMA driver (modprobe mlx5_ib); a new kernel may need it rebuilt",
+    )
 
 
 @rule("ib.adapter-warning")

@@ -1,11 +1,11 @@
 """Each InfiniBand or RoCE port: its state, rate, address and errors."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from nodevet.checks.absences import missing_adapter
 from nodevet.checks.node import NicPort, Node
 from nodevet.checks.outcome import NOT_APPLICABLE, PASS, Fault, Outcome
-from nodevet.checks.phrases import listed
+from nodevet.checks.phrases import commonest, listed
 from nodevet.checks.rails import Need, has_been_used, is_active, is_beside_gpu, like_ports, need_for
 from nodevet.checks.registry import each_port, port_rule, rule
 from nodevet.checks.windows import has_stood_still
@@ -36,6 +36,13 @@ def _standing(this: NicPort, node: Node, well: int, quality: str) -> list[Eviden
     return evidence
 
 
+def _at_usual_rate(this: NicPort, node: Node) -> Callable[[Port], bool]:
+    """A slower storage port of the same model does not stand in for a rail."""
+    rates = [value_or(p.port.rate_gbps, 0) for p in like_ports(this, node) if is_active(p.port)]
+    usual = commonest(rates) if rates else 0
+    return lambda port: is_active(port) and value_or(port.rate_gbps, 0) >= usual
+
+
 @rule("ib.port-down")
 def port_down(node: Node) -> Iterator[Outcome]:
     spares: list[NicPort] = []
@@ -47,7 +54,7 @@ def port_down(node: Node) -> Iterator[Outcome]:
         if port.state is not PortState.DOWN:
             return PASS
         cabled = port.physical_state == LINK_UP
-        need = need_for(this, node, is_active, used=cabled or has_been_used(port))
+        need = need_for(this, node, _at_usual_rate(this, node), used=cabled or has_been_used(port))
         if need is Need.SPARE:
             spares.append(this)
             return NOT_APPLICABLE
@@ -85,7 +92,9 @@ def port_init(this: NicPort, node: Node) -> Outcome:
     evidence = [_state(port)]
     if isinstance(port.lid, int):
         evidence.append(Evidence("LID", str(port.lid), source=port.cite("lid")))
-    aside = is_beside_gpu(this.nic, node) is False and any(is_active(p.port) for p in node.ports)
+    wired = is_beside_gpu(this.nic, node) is not None
+    aside = wired and need_for(this, node, is_active, used=True) is not Need.RAIL
+    aside = aside and any(is_active(each.port) for each in node.ports)
     summary = f"the port is stuck in {port.state.value}: no subnet manager has brought it up"
     return Fault(node.port_subject(*this), summary, evidence, Severity.WARN if aside else None)
 
@@ -112,8 +121,11 @@ def rate(this: NicPort, node: Node) -> Outcome:
     need = need_for(this, node, is_fast, used=False)
     if configured and not any(is_fast(other.port) for other in node.ports):
         need = Need.SPARE if is_beside_gpu(this.nic, node) is False else Need.RAIL
+    only_presumed = node.expectations.basis("port_rate_gbps")[1] is Severity.WARN
+    if need is Need.RAIL and only_presumed and port.rate_gbps >= max(rates):
+        need = Need.UNSURE
     fast = sum(rate >= expected for rate in rates)
-    if need is Need.SPARE and (not fast or len(rates) - fast > 1 or is_beside_gpu(this.nic, node)):
+    if need is Need.SPARE and (not fast or len(rates) - fast > 1):
         return PASS  # Another network, such as storage, at its own rate.
     source = (
         f"from {node.expectations.basis('port_rate_gbps')[0]}"
@@ -202,9 +214,11 @@ def gid(this: NicPort, node: Node) -> Outcome:
     routed = sum(_has_routable_gid(other.port) for other in like_ports(this, node))
     if port.gids and (port.link_layer != ETHERNET or _has_routable_gid(port) or not routed):
         return PASS
+    if port.link_layer == ETHERNET and node.host.in_container:
+        return Missing(Why.DENIED, "a container sees only its own GIDs", "use the host's network")
     is_well = _has_routable_gid if routed else _has_gid
-    need = need_for(this, node, is_well, used=not port.gids)
-    if need is Need.SPARE:
+    need = need_for(this, node, is_well, used=False)
+    if need is Need.SPARE and port.gids:
         return PASS
     seen, wanted = ("only link-local", "one from an IP address") if port.gids else ("none", "one")
     return Fault(

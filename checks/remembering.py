@@ -17,11 +17,11 @@ def judge_with_history(
     history: History | None,
     since: float | None = None,
 ) -> Report:
-    report = judge(snapshot, settings, rules, history)
     if history is None or not history.incidents:
-        return report
-    from nodevet.checks.incidents_verdict import with_incidents
+        return judge(snapshot, settings, rules, history)
+    from nodevet.checks.incidents_verdict import since_acknowledged, with_incidents
 
+    report = judge(snapshot, settings, rules, since_acknowledged(history))
     # An open incident must not bring back what the operator has asked to leave out.
     node = Node(snapshot, settings)
     incidents = tuple(

@@ -91,10 +91,10 @@ def _fabric_manager(findings: Findings, node: Node) -> Findings:
 def _nvswitch(findings: Findings, node: Node) -> Findings:
     """Every GPU of a board lacks its links to the same NVSwitch."""
     down = having(findings, *_NVLINKS)
-    if len(down) < 2 or not uses_switches(node):
-        return findings
     if absent := having(findings, "nvlink.switch-count"):
         return absorb(findings, absent[0], down)
+    if len(down) < 2 or not uses_switches(node):
+        return findings
     ends = Counter(link.far_pci for gpu in node.all_gpus for link in links_of(gpu) if link.is_up)
     silent = [switch.address for switch in node.nvswitches if not ends[switch.address]]
     lost = {

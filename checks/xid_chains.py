@@ -173,7 +173,9 @@ def _explains(root: Chain, echo: Chain, window: float) -> bool:
     only_debris = all(each.is_debris for each in echo.members)
     if root.lead.cleared and not echo.lead.cleared and not only_debris:
         return False
-    if root.severity.rank < echo.severity.rank or root.severity is Severity.INFO:
+    # A job that dies on one GPU is torn down on all of its others.
+    job_died = only_debris and root.lead.blame is Blame.APPLICATION
+    if not job_died and (root.severity.rank < echo.severity.rank or root.severity is Severity.INFO):
         return False
     if only_debris and root.lead.is_debris:
         return False

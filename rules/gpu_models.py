@@ -22,6 +22,7 @@ class GpuModel(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     nvlinks: int = 0
     nvlink_gbs: int = 0
     board_sizes: tuple[int, ...] = ()
+    nvswitches: int = 0
     min_width: int = 16
 
 

@@ -19,6 +19,8 @@ class Thresholds(Struct, frozen=True, kw_only=True):
     """Each is explained beside its default, in thresholds.toml."""
 
     temperature_margin_c: Count
+    core_max_c: Count
+    memory_max_c: Count
     power_limit_percent: Percent
     memory_held_mib: Count
     retired_pages: Positive

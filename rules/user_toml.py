@@ -114,7 +114,7 @@ def _describe(info: inspect.Type) -> str:
     if isinstance(info, inspect.IntType | inspect.FloatType):
         noun = "a whole number" if isinstance(info, inspect.IntType) else "a number"
         if info.ge is not None and info.le is not None:
-            return f"{noun} from {info.ge:g} to {info.le:g}"
+            return f"{noun} from {info.ge:,} to {info.le:,}"
         return noun if info.ge is None else f"{noun} of {info.ge:g} or more"
     if isinstance(info, inspect.EnumType):
         return "one of " + ", ".join(f'"{member.value}"' for member in info.cls)

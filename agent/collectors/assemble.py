@@ -31,7 +31,8 @@ def assemble(results: Results) -> Snapshot:
     complete = {
         "gpus": isinstance(gpus, tuple) and host.sees_all_gpus is True,
         "pci": bool(value_or(pci, ())) and not any(_is_unidentified(d) for d in value_or(pci, ())),
-        "nics": isinstance(nics, tuple),
+        # A network namespace can hide RDMA devices.
+        "nics": isinstance(nics, tuple) and not host.in_container,
     }
     return Snapshot(
         hostname=boot.hostname,

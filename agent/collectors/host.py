@@ -13,7 +13,7 @@ from nodevet.agent.collectors.processes import (
     sees_all_processes,
 )
 from nodevet.agent.collectors.tree import DirectoryTree, Tree, unexpected
-from nodevet.agent.collectors.visibility import sees_all_gpus
+from nodevet.agent.collectors.visibility import in_container, sees_all_gpus
 from nodevet.model.host import Host
 from nodevet.model.reading import UNTOLD, Missing, Reading, Why, value_or
 
@@ -49,6 +49,7 @@ def read_host(tree: Tree) -> Iterator[Host]:
         modules=_modules(tree),
         nvidia_module_version=tree.text("sys/module/nvidia/version"),
         memlock_bytes=_memlock(tree),
+        in_container=in_container(tree),
         sees_all_gpus=sees_all_gpus(tree),
     )
     host = replace(host, virtual=_is_virtual(tree, host))

@@ -79,7 +79,11 @@ def read_ring(tree: DirectoryTree) -> Reading[Ring]:
     try:
         descriptor = os.open(tree.path(KMSG), os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
         try:
-            return parse_ring(*_drain(descriptor))
+            is_file = stat.S_ISREG(os.fstat(descriptor).st_mode)
+            text, overrun = _drain(descriptor)
+            if not text and not is_file:  # Such as /dev/null mounted over it.
+                return Missing(Why.ABSENT, f"/{KMSG} gives no records")
+            return parse_ring(text, overrun)
         finally:
             os.close(descriptor)
     except OSError as error:

@@ -14,7 +14,7 @@ from nodevet.agent.collectors.workers import Plan, run_workers
 from nodevet.model.snapshot import Snapshot
 
 JOURNAL_SHARE = 0.2  # Of the timeout.
-_BMC_SHARE = 0.12
+_BMC_SHARE = 0.08
 
 
 def take_snapshot(

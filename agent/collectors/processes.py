@@ -41,7 +41,7 @@ def sees_all_processes(tree: Tree) -> bool:
     if tree.text("proc/2/comm") == "kthreadd":  # Only the host's namespace has kernel threads.
         return True
     live = isinstance(tree, DirectoryTree) and tree.is_this_machine
-    return not live and not in_container(tree) and bool(_pids(tree))
+    return not live and not in_container(tree) and "1" in _pids(tree)  # hidepid hides it.
 
 
 def are_running(tree: Tree, *programs: str) -> list[Reading[bool]]:

@@ -20,7 +20,8 @@ def in_container(tree: Tree) -> bool:
 def sees_all_gpus(tree: Tree) -> bool:
     """NVML silently leaves out the GPUs whose device files we lack or may not open."""
     files = [name for name in value_or(tree.names("dev"), []) if re.fullmatch(r"nvidia\d+", name)]
-    paths = [tree.path(f"dev/{name}") for name in files] if isinstance(tree, DirectoryTree) else []
+    needed = [*files, *(["nvidiactl"] if tree.exists("dev/nvidiactl") else [])]
+    paths = [tree.path(f"dev/{name}") for name in needed] if isinstance(tree, DirectoryTree) else []
     # access() applies the device cgroup without waking the GPU, as open() would.
     if not all(os.access(path, os.R_OK) for path in paths):
         return False

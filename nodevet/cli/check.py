@@ -1,5 +1,6 @@
 """nodevet check"""
 
+import os
 import time
 from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING, Annotated
@@ -10,6 +11,7 @@ from nodevet.cli import console
 from nodevet.cli.completion import complete_rule
 from nodevet.cli.exits import Format, exit_code
 from nodevet.cli.live_options import (
+    DEFAULT_CONFIG,
     DEFAULT_TIMEOUT_S,
     ConfigOption,
     ProfileOption,
@@ -71,7 +73,7 @@ def check(
     """Say whether this node is fit for the next job and, if not, what is at fault.
 
     With EVIDENCE, judge that instead: kernel logs, nvidia-smi, ibstat, ibstatus, ibv_devinfo,
-    lspci, hwloc or NCCL XML, a bug report, a capture, or a copy of /sys and /proc.
+    lspci, hwloc or NCCL XML, ipmitool, a bug report, a capture, or a copy of /sys and /proc.
 
     Exits 0 on pass or warn, 1 on fail, 2 on wrong usage, and 3 if it could not judge.
     """
@@ -87,7 +89,7 @@ def check(
     settings = source.settings(config, profile)
     if only or skip:  # A misspelt rule is refused before anything is read.
         _select_rules(settings, only or (), skip or ())
-    nodes = source.with_history(earliest, db)
+    nodes = source.with_history(earliest, db or _configured_database(source, config))
     from nodevet.checks.hosts import combine
     from nodevet.checks.remembering import judge_with_history
 
@@ -99,6 +101,18 @@ def check(
     report = combine(reports)
     console.show(_render(report, output, verbose))
     raise typer.Exit(exit_code(report.verdict, output, strict))
+
+
+def _configured_database(source: Source, config: str | None) -> str | None:
+    if source.evidence or source.demo:
+        return None
+    usual = os.path.join(source.root or "/", DEFAULT_CONFIG)
+    if config is None and not os.path.exists(usual):
+        return None
+    from nodevet.rules.service_config import load_service_config
+
+    path = load_service_config(config or usual).agent.db
+    return path if path and os.path.exists(path) else None
 
 
 def _select_rules(settings: "Settings", only: Collection[str], skip: Iterable[str]) -> set[str]:

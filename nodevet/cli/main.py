@@ -1,5 +1,6 @@
 """The entry point. It turns every failure of ours into a message and the right exit code."""
 
+import contextlib
 import gc
 import os
 import sys
@@ -21,8 +22,9 @@ def main() -> NoReturn:
             import traceback
 
             traceback.print_exc()
-        print(f"error: nodevet itself failed: {error!a}", file=sys.stderr)
-        print("help: this is a bug; NODEVET_TRACEBACK=1 shows where", file=sys.stderr)
+        with contextlib.suppress(OSError):
+            print(f"error: nodevet itself failed: {error!a}", file=sys.stderr)
+            print("help: this is a bug; NODEVET_TRACEBACK=1 shows where", file=sys.stderr)
         code = _CRASHED
     gc.freeze()  # Spares the collection at exit.
     sys.exit(code)
@@ -48,7 +50,11 @@ def _run(started: float) -> int:
         if output is Format.NAGIOS:
             console.show("NODEVET UNKNOWN - wrong usage or a bad config")
         return usage_exit_code(output)
+    except BrokenPipeError:  # The parser could not print its objection.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
+        return usage_exit_code(output)
     except SystemExit as stop:
-        parser_objected = stop.code == 2 and not isinstance(stop.__context__, typer.Exit)
+        # The parser exits 1 when it cannot print its own message, and 1 would drain the node.
+        parser_objected = stop.code in (1, 2) and not isinstance(stop.__context__, typer.Exit)
         return usage_exit_code(output) if parser_objected else int(stop.code or 0)
     return 0

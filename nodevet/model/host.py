@@ -58,6 +58,7 @@ class Host(Sourced, frozen=True, kw_only=True):
     nvidia_module_version: Reading[str] = UNTOLD
     open_kernel_module: Reading[bool] = UNTOLD  # NVIDIA's open module, which dma-buf needs.
     memlock_bytes: Reading[int] = UNTOLD  # This process's hard limit; -1 for none.
+    in_container: bool = False
     sees_all_gpus: Reading[bool] = UNTOLD  # False where a container or a job withholds some.
     sees_all_processes: Reading[bool] = UNTOLD
     fabric_manager_running: Reading[bool] = UNTOLD

@@ -9,6 +9,7 @@ from nodevet.model.reading import UNTOLD, Reading, Sourced, value_or
 
 NVIDIA = 0x10DE
 MELLANOX = 0x15B3
+INFINIBAND_CLASS = 0x0207
 GENERATION_BY_GTS = {2.5: 1, 5.0: 2, 8.0: 3, 16.0: 4, 32.0: 5, 64.0: 6, 128.0: 7}
 
 _ADDRESS = re.compile(r"(?:([0-9a-f]{4,8}):)?([0-9a-f]{2}):([0-9a-f]{2})(?:\.([0-7]))?", re.I)

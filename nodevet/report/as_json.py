@@ -20,7 +20,7 @@ def report_document(report: Report) -> dict[str, Any]:
         "verdict": report.verdict.value,
         "profile": report.profile,
         "inventory": msgspec.to_builtins(report.inventory),
-        "findings": [_finding(finding) for finding in report.findings],
+        "findings": [finding_document(finding) for finding in report.findings],
         "not_checked": [_not_checked(gap) for gap in report.not_checked],
         "events": msgspec.to_builtins(report.events),
         "rules": {rule: status.value for rule, status in report.statuses.items()},
@@ -41,7 +41,7 @@ def dump(document: object) -> str:
     return json.dumps(document, indent=2).replace("\x7f", "\\u007f")
 
 
-def _finding(finding: Finding) -> dict[str, Any]:
+def finding_document(finding: Finding) -> dict[str, Any]:
     return {
         "host": finding.host,
         "rule": finding.rule,
@@ -54,7 +54,7 @@ def _finding(finding: Finding) -> dict[str, Any]:
         "note": finding.note or None,
         "action": finding.action.value,
         "advice": finding.advice,
-        "related": [_finding(each) for each in finding.related],
+        "related": [finding_document(each) for each in finding.related],
     }
 
 

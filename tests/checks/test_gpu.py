@@ -87,7 +87,6 @@ def test_a_near_miss_passes(rig, base, readings, rule):
     [
         ("remap_failed", "gpu.remap-failed"),
         ("ecc_uncorrected", "gpu.ecc-uncorrected"),
-        ("temperature_c", "gpu.temperature"),
         ("clock_reasons", "gpu.power-brake"),
     ],
 )
@@ -119,3 +118,9 @@ def test_memory_is_not_called_orphaned_where_processes_are_hidden(node):
     node.set("host", sees_all_gpus=False, sees_all_processes=False)
     result = node.check()
     assert (result.verdict, result.status("gpu.memory-held")) == ("pass", "not-checked")
+
+
+def test_a_hot_gpu_that_reports_no_limit_still_warns(node):
+    node.set("gpu 3", thermal_margin_c={"missing": "absent"})
+    assert node.check().status("gpu.temperature") == "not-checked"
+    assert node.set("gpu 3", temperature_c=90).check().verdict == "warn"

@@ -41,7 +41,7 @@ def test_cards_without_bridges_pass(rig):
 
 
 def test_a_third_card_beside_a_bridged_pair_passes(rig):
-    assert rig("pcie-h100", gpus=3).check().verdict == "pass"
+    assert rig("pcie-h100", gpus=3, nics=0).check().verdict == "pass"
 
 
 def test_a_bridged_pair_with_fewer_links_than_the_other_fails(rig):
@@ -153,3 +153,23 @@ def test_a_c2c_link_down_fails(rig):
     assert node.set("gpu 1 c2c 4", up=False).check().problems == [
         ("nvlink.c2c-down", "fail", "GPU 1")
     ]
+
+
+def test_a_mig_gpu_excuses_only_its_own_links(rig):
+    node = rig("hgx-h100-4").set("gpu 3", mig_enabled=True).set("gpu 3 link *", state="down")
+    node.set("gpu [012] link 1[2-7]", state="down").change("gpu 0 link 0", remove=True)
+    assert node.check().verdict == "fail"
+
+
+def test_one_dead_link_on_the_only_bridged_pair_fails(rig):
+    assert rig("pcie-h100", gpus=2).change("gpu 0 link 5", remove=True).check().verdict == "fail"
+
+
+def test_a_driver_that_reports_no_link_on_any_gpu_only_warns(node):
+    assert node.set("gpu * link *", state={"missing": "unsupported"}).check().verdict == "warn"
+
+
+def test_all_nvswitches_gone_is_one_finding(node):
+    for _ in range(4):
+        node.change("nvswitch 0", remove=True)
+    assert node.check().problems == [("nvlink.switch-count", "fail", "NVSwitch")]

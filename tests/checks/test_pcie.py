@@ -29,8 +29,15 @@ def test_a_narrower_slot_is_a_design_and_only_warns(rig):
     assert node.check().problems == [("pcie.width", "warn", "GPU 3")]
 
 
-def test_a_t4_at_x8_beside_one_at_x16_passes(rig):
-    assert rig("pcie-t4").set("gpu [012] pci", width=16).check().status("pcie.width") == "pass"
+def test_a_t4_at_x8_beside_others_at_x16_at_most_warns(rig):
+    node = rig("pcie-t4").set("gpu [012] pci", width=16)
+    assert node.check().problems == [("pcie.width", "warn", "GPU 3")]
+    assert node.set("gpu 3 slot", max_width=8).check().status("pcie.width") == "pass"
+
+
+def test_a_baseboard_gpu_capped_below_its_siblings_fails(node):
+    node.set("gpu 3", pcie_max_generation=3).set("gpu 3 pci", generation=3, max_generation=3)
+    assert node.check().problems == [("pcie.speed", "fail", "GPU 3")]
 
 
 def test_a_t4_at_x2_fails(rig):

@@ -111,3 +111,26 @@ def test_no_gpu_warns_and_points_to_the_demo(rig, state):
     assert "nodevet check --demo" in result.finding("gpu.none")["advice"]
     assert node.check(*node.config("[expect]\ngpus = 0")).verdict == "pass"
     assert node.check(*node.config("[expect]\ngpus = 2")).verdict == "fail"
+
+
+@pytest.mark.parametrize("state", ["not-loaded", "broken"])
+def test_a_container_that_is_shut_out_of_a_working_driver_is_unknown(node, state):
+    node.change("gpu *", unlist=True).set("host", sees_all_gpus=False).set("driver", state=state)
+    assert node.check().exit_code == 3
+
+
+def test_one_erring_core_reading_warns_and_many_errors_fail(node):
+    failed = {"missing": "failed"}
+    assert node.set("gpu 3", power_w=failed).check().problems == [("gpu.lost", "warn", "GPU 3")]
+    node.set("gpu 3", clock_reasons=failed, sm_clock_mhz=failed, fan_percent=failed, remap_failed=failed)
+    assert node.check().problems == [("gpu.lost", "fail", "GPU 3")]
+
+
+def test_a_cube_mesh_with_a_gpu_gone_blames_that_gpu_and_not_its_peers(rig):
+    result = rig("cube-mesh-v100").change("gpu 3", remove=True).check()
+    assert result.problems == [("gpu.count", "fail", "GPU module 4")]
+
+
+def test_a_guest_that_shows_its_hosts_product_name_is_not_held_to_its_profile(rig):
+    result = rig("dell-xe9680-h100", virtual=True, gpus=2, nvswitches=0, nics=0).check()
+    assert (result.json["profile"], result.verdict) == (None, "pass")

@@ -140,3 +140,41 @@ def test_an_adapter_with_no_rdma_device_fails(node):
 )
 def test_adapter_log_lines(node, line, verdict):
     assert node.log("nic mlx5_2", "mlx5_core {pci}: " + line).check().verdict == verdict
+
+
+def with_storage_cards(rig, **port):
+    """Eight rails, and one more adapter on the switches of GPU 0 and GPU 4: mlx5_1 and mlx5_6."""
+    node = rig(nics=10).set("nic mlx5_[16]", board="MT_0000000834")
+    return node.set("nic mlx5_[16] port 1", **port)
+
+
+def test_storage_cards_on_the_gpus_switches_are_no_rails(rig):
+    node = with_storage_cards(rig, rate_gbps=200).set("nic mlx5_6 port 1", **DOWN)
+    assert node.check().verdict == "pass"
+    assert node.set("nic mlx5_6 port 1", state="Init").check().verdict == "warn"
+
+
+def test_a_storage_card_does_not_stand_in_for_a_dead_rail(rig):
+    node = with_storage_cards(rig, link_layer="Ethernet").set("nic mlx5_0 port 1", **DOWN)
+    assert node.check().problems == [("ib.port-down", "fail", "mlx5_0")]
+
+
+def test_half_of_the_rails_down_fail_unless_they_have_no_cable(node):
+    assert node.set("nic mlx5_[0246] port 1", **DOWN).check().verdict == "fail"
+    assert node.set("nic mlx5_[0246] port 1", physical_state="Disabled").check().exit_code == 0
+
+
+def test_one_adapter_for_each_socket_is_a_design(rig):
+    assert rig("hgx-a100", nics=2).check().verdict == "pass"
+
+
+@pytest.mark.parametrize(("base", "verdict"), [("dgx-h100", "fail"), ("hgx-h100", "warn")])
+def test_no_rdma_driver_at_all(rig, base, verdict):
+    result = rig(base).change("nic *", unlist=True).check()
+    assert result.problems == [("ib.adapter-failed", verdict, "RDMA driver")]
+
+
+def test_a_container_does_not_see_the_hosts_roce_gids(rig):
+    node = rig(link_layer="Ethernet").set("nic * port 1", gids=[]).set("host", sees_all_gpus=False)
+    result = node.check()
+    assert (result.verdict, result.status("ib.gid")) == ("pass", "not-checked")

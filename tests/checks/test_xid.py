@@ -169,3 +169,7 @@ def test_a_log_that_has_wrapped_or_is_absent_says_so(node):
     assert "overwritten" in node.check().gaps("log.coverage")[0]["reason"]
     (node.root / "dev/kmsg").unlink()
     assert node.check().status("xid.fault") == "not-checked"
+
+
+def test_a_job_that_dies_on_one_gpu_explains_the_clean_up_on_its_others(node):
+    assert node.xid(3, 13).xid("[0-2]", 45, ago=599).check().verdict == "pass"

@@ -81,3 +81,13 @@ def test_a_baseline_from_a_newer_release_is_refused(node, saved):
     result = baseline(node, "diff", saved)
     assert result.returncode == 2
     assert "upgrade nodevet" in result.stderr
+
+
+def test_a_gpu_that_the_driver_no_longer_lists_differs(node, saved):
+    result = baseline(node.change("gpu 3", unlist=True), "diff", saved)
+    assert result.returncode == 1
+    assert "no longer lists it" in " ".join(result.stdout.split())
+
+
+def test_an_idle_gpus_slower_link_does_not_fail_against_the_baseline(node, saved):
+    assert node.set("gpu 3 pci", generation=3).check("--profile", saved).verdict == "warn"

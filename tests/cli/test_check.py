@@ -75,7 +75,7 @@ def test_strict_makes_a_warning_exit_1(node):
 def test_only_and_skip_choose_rules(node):
     node.set("gpu 3", remap_failed=True).set("nic mlx5_2 port 1", state="Init")
     assert node.check("--only", "ib.*").problems == [("ib.port-init", "fail", "mlx5_2")]
-    assert node.check("--skip", "ib,gpu.remap-*").verdict == "pass"
+    assert node.check("--skip", "ib,gdr,affinity,gpu.remap-*").verdict == "pass"
     assert list(node.check("--only", "gpu.l*", "--only", "ib.rate").json["rules"]) == [
         "gpu.lost",
         "ib.rate",
@@ -164,3 +164,11 @@ def test_a_closed_pipe_keeps_the_verdicts_exit_code(node):
     result = node.run("check", capture_output=False, stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
     assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_wrong_usage_told_to_a_closed_pipe_still_exits_2():
+    reader, writer = os.pipe()
+    os.close(reader)
+    result = run("check", "--bogus", capture_output=False, stdout=writer, stderr=writer)
+    os.close(writer)
+    assert result.returncode == 2

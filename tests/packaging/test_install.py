@@ -21,7 +21,16 @@ def sh(*command, **options):
 def clone(tmp_path_factory):
     """A repository of the working tree, so that a build leaves nothing in the checkout."""
     folder = tmp_path_factory.mktemp("clone")
-    sources = ["agent", "checks", "rules", "tui", "nodevet", "pyproject.toml", "README.md", "LICENSE"]
+    sources = [
+        "agent",
+        "checks",
+        "rules",
+        "tui",
+        "nodevet",
+        "pyproject.toml",
+        "README.md",
+        "LICENSE",
+    ]
     sh("cp", "-a", *sources, folder, cwd=CHECKOUT)
     return folder
 

@@ -32,7 +32,11 @@ def test_a_config_reads_the_same_however_it_was_saved(tmp_path, data):
         ("[expect]\ngpu = 8", "unknown key expect.gpu", "did you mean gpus?"),
         ("[treshold]", "unknown key treshold", "did you mean thresholds?"),
         ("gpus = 8", "gpus is in the wrong table", "put it under [expect]"),
-        ('[expect]\ngpus = "8"', "expect.gpus must be a whole number of 0 or more, not '8'", ""),
+        (
+            '[expect]\ngpus = "8"',
+            "expect.gpus must be a whole number from 0 to 1,000,000, not '8'",
+            "",
+        ),
         ("[expect]\ngpus = -1", "expect.gpus must be a whole number", ""),
         ("[expect]\ngpus = true", "expect.gpus must be a whole number", ""),
         ("[expect]\nport_rate_gbps = nan", "expect.port_rate_gbps must be a number", ""),

@@ -73,6 +73,7 @@ _HEALTH_FLAGS = {
 }
 _SUMMARY_PROBLEMS = {2: "unhealthy", 3: "limited capacity"}
 _MAX_C2C_LINKS = 64
+_LINKS_TO_TRY = 6  # Of a GPU that gives no count, before it is taken to have none.
 
 
 def with_links(device: Device, gpu: Gpu, fields: Fields) -> Gpu:
@@ -152,10 +153,12 @@ def _link_states(device: Device, count: Reading[int]) -> Reading[dict[int, Readi
         if not (batched and is_missing(value, Why.UNSUPPORTED)):
             value = device.either(value, "NvLinkState", index)
         if is_missing(value, Why.UNSUPPORTED):
-            if not states and not batched and isinstance(count, Missing):
-                break  # No link 0, so no NVLink at all.
+            if not states and isinstance(count, Missing) and index + 1 >= _LINKS_TO_TRY:
+                break
             continue
         states[index] = then(value, _link_state)
+    if not states and count != 0:
+        return Missing(Why.UNSUPPORTED, "the GPU reports no NVLink")
     unread = [state for state in states.values() if isinstance(state, Missing)]
     return unread[0] if unread and len(unread) == len(states) else states
 

@@ -22,7 +22,7 @@ def plain(value):
         return {
             name: plain(each) for name, each in fields.items() if name not in ("source", "cites")
         }
-    return [plain(each) for each in value] if isinstance(value, tuple) else value
+    return [plain(each) for each in value] or None if isinstance(value, tuple) else value
 
 
 @pytest.mark.parametrize(
