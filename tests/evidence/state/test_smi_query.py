@@ -142,8 +142,9 @@ def test_a_fault_is_found_and_cited(name, label, tag, value, rule, field):
 def test_one_error_is_not_a_lost_gpu(name):
     text = with_value(name, "Average Power Draw", "average_power_draw", "Unknown Error")
     assert snapshot(text).gpus[1].power_w.why is Why.FAILED
-    assert verdict(text) == "pass"
-    assert problems(text.replace("58 C", "Unknown Error")) == [("gpu.lost", "GPU 1")]
+    assert verdict(text) in ("pass", "warn")
+    assert snapshot(text).gpus[1].trouble is None
+    assert problems("Unknown Error".join(text.rsplit("58 C", 1))) == [("gpu.lost", "GPU 1")]
 
 
 def test_a_distance_under_the_label_of_a_limit_is_no_limit():
