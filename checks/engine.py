@@ -84,7 +84,12 @@ def _run(check: Check, node: Node) -> list[Outcome]:
 def _finding(rule: str, fault: Fault, node: Node) -> Finding:
     doc = node.settings.affinity[rule].doc if rule in node.settings.affinity else rule_doc(rule)
     subject = fault.subject
-    names = {"pci": subject.pci, "device": subject.device, "adapter": subject.device.split(":")[0]}
+    index = subject.device.removeprefix("GPU ")  # nvidia-smi takes that in place of an address.
+    names = {
+        "pci": subject.pci or (index if index.isdigit() else "ADDRESS"),
+        "device": subject.device,
+        "adapter": subject.device.split(":")[0],
+    }
     advice = re.sub(r"<(\w+)>", lambda m: names.get(m[1]) or m[0], fault.advice or doc.advice)
     severity = fault.severity or doc.severity
     # A rule informs about what is harmless or cleared, which an override must not make a failure.

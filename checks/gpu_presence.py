@@ -172,6 +172,12 @@ def init_failed(node: Node) -> Iterator[Outcome]:
     def describe(events: list[Event]) -> Fault:
         lines = [event for event in events if event.grade is not Grade.DETAIL] or events
         answers = gpu_answers(events[-1], node)
+        if "None of the" in events[-1].text and not answers:
+            advice = "install a driver that supports these GPUs; the lines before this one say why"
+            summary = "the driver could not initialise any GPU"
+            return Fault(
+                Subject("driver"), summary, [quote(lines)], None, Action.RELOAD_DRIVER, advice
+            )
         return Fault(
             node.subject_at(events[0].pci, "GPU"),
             "the driver could not initialise the GPU",

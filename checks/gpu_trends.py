@@ -5,9 +5,9 @@ from nodevet.checks.outcome import NOT_APPLICABLE, PASS, Fault, Outcome
 from nodevet.checks.registry import gpu_rule
 from nodevet.checks.windows import (
     ENOUGH_MINUTES,
-    NO_HISTORY,
     mean,
     median,
+    no_history,
     parts_of,
     recent_of,
     rise,
@@ -33,7 +33,7 @@ _SLOWDOWNS = {  # The words, the action, and whether it can fail the node.
 def throttling(gpu: Gpu, node: Node) -> Outcome:
     watched = {r: recent_of(node, "gpu.slowdown", gpu_key(gpu), r) for r in _SLOWDOWNS}
     if len(watched["thermal"]) < ENOUGH_MINUTES:
-        return NO_HISTORY
+        return no_history(node)
     shares = {reason: mean(buckets) * 100 for reason, buckets in watched.items()}
     named = [
         reason for reason, share in shares.items() if share >= node.thresholds.throttled_percent
@@ -68,7 +68,7 @@ def ecc_growth(gpu: Gpu, node: Node) -> Outcome:
         return NOT_APPLICABLE
     buckets = parts_of(node, "gpu.ecc_corrected", gpu_key(gpu)).get("")
     if buckets is None:
-        return NO_HISTORY
+        return no_history(node)
     grown, limit = rise(buckets), node.thresholds.ecc_corrected_per_hour
     if grown < limit:
         return PASS
@@ -96,7 +96,7 @@ def _beside_siblings(gpu: Gpu, node: Node, *metrics: str) -> list[tuple[float, f
     if len(like) < _FEWEST_SIBLINGS:
         return NOT_APPLICABLE
     if not recent_of(node, "gpu.utilization_percent", gpu_key(gpu)):
-        return NO_HISTORY
+        return no_history(node)
     loaded = node.once(loaded_minutes)
     own = loaded[gpu_key(gpu)]
     peers = [key for key in map(gpu_key, like) if len(own & loaded[key]) >= ENOUGH_MINUTES]

@@ -1,5 +1,6 @@
 """Host memory, system disks and NVMe drives."""
 
+import re
 from collections.abc import Iterator
 
 from nodevet.checks.logged import judge_events, quote, rebooted_since
@@ -19,6 +20,12 @@ _NVME_WATCH = "read the drive's health log (nvme smart-log /dev/<device>) if thi
 
 def _memory_events(node: Node, grade: Grade) -> list[Event]:
     return [event for event in node.events(Kind.EDAC) if event.grade is grade]
+
+
+def _memory_part(label: str | None) -> Subject:
+    """A line that names no DIMM gives only its controller."""
+    kind = "memory controller" if re.fullmatch(r"MC\d+", label or "") else "DIMM"
+    return Subject(f"{kind} {label}")
 
 
 @rule("host.memory-uncorrected")
@@ -42,7 +49,7 @@ def memory_uncorrected(node: Node) -> Iterator[Outcome]:
 
     def describe(events: list[Event]) -> Fault:
         summary = f"{counted(sum(e.count for e in events), 'uncorrected error')} in host memory"
-        return Fault(Subject(f"DIMM {events[0].device}"), summary, [quote(events)])
+        return Fault(_memory_part(events[0].device), summary, [quote(events)])
 
     if logged and not counted_any:
         yield from judge_events(node, logged, describe, cleared_by=lambda event, node: None)
@@ -59,7 +66,7 @@ def memory_corrected(node: Node) -> Iterator[Outcome]:
             total = sum(event.count for event in events)
             severity = None if total >= limit else Severity.INFO
             summary = f"{counted(total, 'corrected error')} in host memory"
-            yield Fault(Subject(f"DIMM {dimm}"), summary, [quote(events)], severity)
+            yield Fault(_memory_part(dimm), summary, [quote(events)], severity)
     for controller in value_or(controllers, ()):
         errors = controller.corrected
         if isinstance(errors, Missing) or errors < limit:
@@ -77,7 +84,11 @@ def machine_check(node: Node) -> Iterator[Outcome]:
             return Fault(
                 Subject("host"), "an uncorrected hardware error was logged", [quote(fatal)]
             )
-        summary = "the firmware logged a recoverable hardware error"
+        earlier = all(event.device == "previous boot" for event in events)
+        summary = (
+            "a hardware error from before this boot" if earlier else "a recoverable hardware error"
+        )
+        summary = f"the firmware logged {summary}"
         advice = "find the part in the BMC's event log (ipmitool sel elist)"
         return Fault(Subject("host"), summary, [quote(events)], Severity.WARN, Action.WATCH, advice)
 

@@ -9,7 +9,7 @@ from nodevet.checks.outcome import NOT_APPLICABLE, PASS, Fault, Outcome
 from nodevet.checks.phrases import counted
 from nodevet.checks.rails import is_beside_gpu
 from nodevet.checks.registry import gpu_rule, port_rule
-from nodevet.checks.windows import NO_HISTORY, minutes_ago, parts_of, recent, rise
+from nodevet.checks.windows import minutes_ago, no_history, parts_of, recent, rise
 from nodevet.model.findings import Evidence, Severity
 from nodevet.model.gpu import Gpu
 from nodevet.model.history import BUCKET_S, Bucket
@@ -44,7 +44,7 @@ def _growth(node: Node, what: str, buckets: Sequence[Bucket]) -> Evidence:
 def port_flapping(this: NicPort, node: Node) -> Outcome:
     active = parts_of(node, "ib.active", port_key(*this)).get("")
     if active is None:
-        return NO_HISTORY
+        return no_history(node)
     # The counter catches the drops that are too short for a sample to see.
     downed = parts_of(node, "ib.errors", port_key(*this)).get("link_downed", ())
     seen = sum(bucket.falls for bucket in active)
@@ -62,7 +62,7 @@ def port_flapping(this: NicPort, node: Node) -> Outcome:
 def nvlink_flapping(gpu: Gpu, node: Node) -> Outcome:
     states = parts_of(node, "nvlink.up", gpu_key(gpu))
     if not states:
-        return NO_HISTORY if links_of(gpu) else NOT_APPLICABLE
+        return no_history(node) if links_of(gpu) else NOT_APPLICABLE
     up = {str(link.index) for link in links_of(gpu) if link.is_up}
     drops = {link: sum(bucket.falls for bucket in buckets) for link, buckets in states.items()}
     # A GPU reset or a change of MIG mode takes every link down together.
@@ -89,7 +89,7 @@ def nvlink_flapping(gpu: Gpu, node: Node) -> Outcome:
 def nvlink_error_rate(gpu: Gpu, node: Node) -> Outcome:
     counters, limits = parts_of(node, "nvlink.errors", gpu_key(gpu)), node.thresholds
     if not counters:
-        return NO_HISTORY if any(link.is_up for link in links_of(gpu)) else NOT_APPLICABLE
+        return no_history(node) if any(link.is_up for link in links_of(gpu)) else NOT_APPLICABLE
     evidence, fails = [], False
     for part, buckets in counters.items():
         link, _, name = part.partition(":")
@@ -114,7 +114,7 @@ def port_error_rate(this: NicPort, node: Node) -> Outcome:
     if this.port.state is PortState.DOWN:
         return NOT_APPLICABLE
     if not counters:
-        return NO_HISTORY
+        return no_history(node)
     evidence = [
         _growth(node, name, buckets)
         for name, buckets in counters.items()
@@ -130,7 +130,7 @@ def port_error_rate(this: NicPort, node: Node) -> Outcome:
 def replay_rate(gpu: Gpu, node: Node) -> Outcome:
     buckets = recent(node, parts_of(node, "gpu.pcie_replays", gpu_key(gpu)).get("", ()))
     if not buckets:
-        return NO_HISTORY
+        return no_history(node)
     # By the link at its best: an idle one is slower, but was not when the errors came.
     gts = _GTS.get(value_or(gpu.pcie_max_generation, 0), max(_GTS.values()))
     limit = math.ceil(_REPLAYS_PER_GT_LANE * gts * value_or(gpu.pcie_max_width, 16))

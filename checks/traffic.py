@@ -8,7 +8,7 @@ from nodevet.checks.nvlink import links_of
 from nodevet.checks.outcome import NOT_APPLICABLE, PASS, Fault, Outcome
 from nodevet.checks.rails import is_active, is_beside_gpu, like_ports
 from nodevet.checks.registry import gpu_rule, port_rule
-from nodevet.checks.windows import ENOUGH_MINUTES, NO_HISTORY, median, recent_of, rise
+from nodevet.checks.windows import ENOUGH_MINUTES, median, no_history, recent_of, rise
 from nodevet.model.findings import Evidence
 from nodevet.model.gpu import FarEnd, Gpu
 from nodevet.model.history import BUCKET_S, Bucket
@@ -56,7 +56,7 @@ def nvlink_imbalance(gpu: Gpu, node: Node) -> Outcome:
     for links in bundles.values():
         sent = {n: recent_of(node, "nvlink.sent_bytes", gpu_key(gpu), str(n)) for n in links}
         if min(map(len, sent.values())) < ENOUGH_MINUTES:
-            return NO_HISTORY
+            return no_history(node)
         rates = {number: _per_second(buckets) for number, buckets in sent.items()}
         usual = median(rates.values())
         evidence += [
@@ -86,7 +86,7 @@ def port_imbalance(this: NicPort, node: Node) -> Outcome:
     if not rails or len(rails) > len(node.gpus):
         return NOT_APPLICABLE
     if len(recent_of(node, "ib.sent_bytes", port_key(*this))) < ENOUGH_MINUTES:
-        return NO_HISTORY
+        return no_history(node)
     if any(len(minutes) < ENOUGH_MINUTES for minutes in node.once(loaded_minutes).values()):
         return PASS  # A job on some of the GPUs leaves some of the rails idle.
     rate = _rate(this, "ib.sent_bytes", node)
@@ -103,7 +103,7 @@ def congestion(this: NicPort, node: Node) -> Outcome:
     if not rails or this.port.link_layer != INFINIBAND:
         return NOT_APPLICABLE
     if len(recent_of(node, "ib.transmit_wait", port_key(*this))) < ENOUGH_MINUTES:
-        return NO_HISTORY
+        return no_history(node)
     sending = [
         p for p in rails if p != this and _rate(p, "ib.sent_bytes", node) >= _BUSY_BYTES_PER_S
     ]

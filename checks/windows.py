@@ -5,11 +5,15 @@ from collections.abc import Iterable, Sequence
 from nodevet.checks.node import Node
 from nodevet.model.history import BUCKET_S, Bucket
 from nodevet.model.metrics import Series
-from nodevet.model.reading import Missing, Why
+from nodevet.model.reading import UNTOLD, Missing, Why
 
-NO_HISTORY = Missing(Why.ABSENT, "there is no recent history", "run nodevet agent")
 RECENT_MINUTES = 10
 ENOUGH_MINUTES = 5
+
+
+def no_history(node: Node) -> Missing:
+    saved_text = node.snapshot.inputs and node.snapshot.timeout_s is None
+    return UNTOLD if saved_text else Missing(Why.ABSENT, "no recent history", "run nodevet agent")
 
 
 def _by_device(node: Node) -> dict[tuple[str, str], dict[str, tuple[Bucket, ...]]]:

@@ -10,7 +10,7 @@ from nodevet.checks.outcome import PASS, Fault, Outcome
 from nodevet.checks.phrases import listed
 from nodevet.checks.registry import rule
 from nodevet.checks.xid_chains import Chain, Logged, build_chains
-from nodevet.model.events import Kind
+from nodevet.model.events import Grade, Kind
 from nodevet.model.findings import Evidence, Severity, Subject
 from nodevet.model.reading import Missing
 from nodevet.rules.xids import Blame
@@ -81,6 +81,10 @@ def _describe(chains: list[Chain], node: Node) -> Fault:
     summary = lead.meaning if lead.name == "log" else f"{lead.name}: {lead.meaning}"
     if worst.severity is not lead.severity:
         summary += f"; then {worst.meaning}"
+    if lead.event.grade is Grade.FOLLOW_ON:
+        advice = "find the earlier Xid that this line names as its cause, and act on that"
+        summary = f"{lead.name}: follows from an earlier Xid that is not in this log"
+        return Fault(_subject(lead, node), summary, evidence, worst.severity, worst.action, advice)
     demands = (each for each in main.echoes if each.event.demand and each.severity is Severity.FAIL)
     cure = max((worst, *demands), key=lambda each: each.action.rank)
     return Fault(_subject(lead, node), summary, evidence, worst.severity, cure.action, cure.advice)

@@ -8,6 +8,7 @@ from nodevet.cli import console
 from nodevet.cli.live_options import (
     DEFAULT_TIMEOUT_S,
     ConfigOption,
+    DatabaseOption,
     RootOption,
     TimeoutOption,
     load_settings,
@@ -31,10 +32,7 @@ def capture(
         ),
     ] = False,
     timeout: TimeoutOption = DEFAULT_TIMEOUT_S,
-    db: Annotated[
-        str | None,
-        typer.Option(metavar="FILE", help="The agent's database, if it is not in the usual place."),
-    ] = None,
+    db: DatabaseOption = None,
     config: ConfigOption = None,
     root: RootOption = None,
 ) -> None:
@@ -56,7 +54,7 @@ def capture(
     tree = open_root(root, timeout)
     settings = load_settings(config, tree)
     target.require_writable(output)
-    taken = gather(tree.root, database_of(tree, db), settings, timeout, context.obj.started)
+    taken = gather(tree.root, database_of(tree, db, config), settings, timeout, context.obj.started)
     for crash in taken.snapshot.crashes:
         console.tell(f"a reader crashed: {crash}")
     if taken.unread_past:

@@ -1,6 +1,5 @@
 """nodevet check"""
 
-import os
 import time
 from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING, Annotated
@@ -11,9 +10,9 @@ from nodevet.cli import console
 from nodevet.cli.completion import complete_rule
 from nodevet.cli.exits import Format, exit_code
 from nodevet.cli.live_options import (
-    DEFAULT_CONFIG,
     DEFAULT_TIMEOUT_S,
     ConfigOption,
+    DatabaseOption,
     ProfileOption,
     RootOption,
     TimeoutOption,
@@ -62,10 +61,7 @@ def check(
         typer.Option(metavar="TIME", help="Leave out older log lines: 2h, 03:12 or an ISO time."),
     ] = None,
     profile: ProfileOption = None,
-    db: Annotated[
-        str | None,
-        typer.Option(metavar="FILE", help="The agent's database, if it is not in the usual place."),
-    ] = None,
+    db: DatabaseOption = None,
     config: ConfigOption = None,
     root: RootOption = None,
     demo: DemoOption = False,
@@ -89,7 +85,7 @@ def check(
     settings = source.settings(config, profile)
     if only or skip:  # A misspelt rule is refused before anything is read.
         _select_rules(settings, only or (), skip or ())
-    nodes = source.with_history(earliest, db or _configured_database(source, config))
+    nodes = source.with_history(earliest, db, config)
     from nodevet.checks.hosts import combine
     from nodevet.checks.remembering import judge_with_history
 
@@ -101,18 +97,6 @@ def check(
     report = combine(reports)
     console.show(_render(report, output, verbose))
     raise typer.Exit(exit_code(report.verdict, output, strict))
-
-
-def _configured_database(source: Source, config: str | None) -> str | None:
-    if source.evidence or source.demo:
-        return None
-    usual = os.path.join(source.root or "/", DEFAULT_CONFIG)
-    if config is None and not os.path.exists(usual):
-        return None
-    from nodevet.rules.service_config import load_service_config
-
-    path = load_service_config(config or usual).agent.db
-    return path if path and os.path.exists(path) else None
 
 
 def _select_rules(settings: "Settings", only: Collection[str], skip: Iterable[str]) -> set[str]:

@@ -34,6 +34,10 @@ ProfileOption = Annotated[
         autocompletion=complete_profile,
     ),
 ]
+DatabaseOption = Annotated[
+    str | None,
+    typer.Option(metavar="FILE", help="The agent's database, if it is not in the usual place."),
+]
 TimeoutOption = Annotated[
     float, typer.Option(metavar="S", help="Give up on readings after this many seconds.")
 ]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple
 import typer
 
 from nodevet.cli import console
-from nodevet.cli.live_options import load_settings, open_root
+from nodevet.cli.live_options import DEFAULT_CONFIG, load_settings, open_root
 from nodevet.model.errors import InputError
 
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ class Source(NamedTuple):
         return [_told(take_snapshot(tree, self.timeout, self.started, since, _load_checks))]
 
     def with_history(
-        self, since: float | None = None, db: str | None = None
+        self, since: float | None = None, db: str | None = None, config: str | None = None
     ) -> list[tuple["Snapshot", "History | None"]]:
         """The live node has a database of its own, and a capture may hold part of one."""
         if self.evidence or self.demo:
@@ -82,7 +82,7 @@ class Source(NamedTuple):
 
             return [(each, captured_history(each)) for each in self.snapshots(since)]
         tree = open_root(self.root, self.timeout)
-        database = database_of(tree, db)
+        database = database_of(tree, db, config)
         if database is None:
             return [(snapshot, None) for snapshot in self.snapshots(since)]
         from nodevet.agent.recall import read_with_history
@@ -95,11 +95,17 @@ class Source(NamedTuple):
         return [(_told(snapshot), None if isinstance(history, str) else history)]
 
 
-def database_of(tree: "DirectoryTree", db: str | None) -> str | None:
+def database_of(tree: "DirectoryTree", db: str | None, config: str | None = None) -> str | None:
     from nodevet.agent.store.paths import existing_database
 
     if db is not None and not os.path.exists(db):
         raise InputError(f"--db: {db} does not exist", help="nodevet agent creates it")
+    config = config or (tree.path(DEFAULT_CONFIG) if tree.exists(DEFAULT_CONFIG) else None)
+    if db is None and config is not None:
+        from nodevet.rules.service_config import load_service_config
+
+        if configured := load_service_config(config).agent.db:
+            return configured if os.path.exists(configured) else None
     return db or existing_database(None if tree.is_this_machine else tree.root)
 
 

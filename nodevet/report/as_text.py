@@ -38,6 +38,8 @@ def write_report(page: Page, report: Report, verbose: bool = False) -> None:
     meaning = _MEANINGS[report.verdict]
     if report.verdict is Verdict.WARN and not report.inventory.gpus and _only_no_gpu(report):
         meaning = "no GPU to judge"
+    if report.verdict is Verdict.UNKNOWN and not any(gap.blinding for gap in report.not_checked):
+        meaning = "holds no reading that a rule can judge"
     if report.verdict is Verdict.FAIL and report.hosts:
         failed = [name or "unnamed" for name, verdict in report.hosts if verdict is Verdict.FAIL]
         meaning = f"take {name_range(failed)} out of service"

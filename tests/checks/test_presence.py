@@ -122,7 +122,9 @@ def test_a_container_that_is_shut_out_of_a_working_driver_is_unknown(node, state
 def test_one_erring_core_reading_warns_and_many_errors_fail(node):
     failed = {"missing": "failed"}
     assert node.set("gpu 3", power_w=failed).check().problems == [("gpu.lost", "warn", "GPU 3")]
-    node.set("gpu 3", clock_reasons=failed, sm_clock_mhz=failed, fan_percent=failed, remap_failed=failed)
+    node.set(
+        "gpu 3", clock_reasons=failed, sm_clock_mhz=failed, fan_percent=failed, remap_failed=failed
+    )
     assert node.check().problems == [("gpu.lost", "fail", "GPU 3")]
 
 

@@ -173,3 +173,8 @@ def test_a_log_that_has_wrapped_or_is_absent_says_so(node):
 
 def test_a_job_that_dies_on_one_gpu_explains_the_clean_up_on_its_others(node):
     assert node.xid(3, 13).xid("[0-2]", 45, ago=599).check().verdict == "pass"
+
+
+def test_a_follow_on_line_without_its_cause_says_so(node):
+    finding = node.xid(3, 45, "Ch 00000008 caused by previous Xid 149").check().finding("xid.fault")
+    assert "earlier Xid" in finding["summary"]
