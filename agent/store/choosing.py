@@ -3,12 +3,13 @@
 import re
 from collections.abc import Sequence
 
-from nodevet.agent.store.tracks import Listed
+from nodevet.agent.store.tracks import Listed, Tracks
 from nodevet.model.errors import InputError, nearest_spelling
 from nodevet.model.metrics import METRICS
 
 _UNIT_SUFFIX = re.compile(r"_(c|w|mhz|percent|bytes|gbps|rpm)$")
 _SHORTEST_UUID_PREFIX = 8
+_MANY_COUNTERS = 64
 
 
 def choose_metric(word: str, listed: Sequence[Listed]) -> str:
@@ -49,6 +50,15 @@ def choose_series(
             raise InputError(f"--part: {metric} has no part {part!r}", help=hint)
         chosen = [each for each in chosen if part in _part_names(each)]
     return sorted(chosen, key=lambda each: _naturally(f"{each.label} {each.series.part}"))
+
+
+def worth_summing(counters: list[Listed], source: Tracks) -> list[Listed]:
+    """Of hundreds of error counters nearly all stand still, and add nothing to a device's sum."""
+    firsts = {each.series.device: each for each in reversed(counters)}
+    if len(counters) < _MANY_COUNTERS:
+        return counters
+    wanted = {*source.that_moved(counters), *firsts.values()}
+    return [each for each in counters if each in wanted]
 
 
 def _is_device(word: str, listed: Listed) -> bool:

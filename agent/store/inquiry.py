@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from nodevet.agent.store.connect import HOUR, MINUTE
 from nodevet.agent.store.reader import Reader
 from nodevet.agent.store.tracks import step_for
 from nodevet.checks.why_readings import ACTIVITY, WATCHED
-from nodevet.model.record import Record, Stay
+from nodevet.model.record import Record, Stay, Track
 from nodevet.model.snapshot import Snapshot
 
 BEFORE_S = 900  # A job often dies a ten-minute collective timeout after its cause.
@@ -39,12 +40,27 @@ def about_range(
 ) -> Inquiry:
     series = reader.series()
     watched = [each for each in series if each.series.metric in WATCHED]
-    coarse = step_for(until - since, 1, most_points=200)
-    moved = reader.tracks(since, until, max(coarse, 60)).that_moved(watched)
-    tracks = reader.tracks(since, until, step_for(until - since, len(moved), _MOST_POINTS))
-    lately = reader.tracks(max(since, until - BEFORE_S - AFTER_S), until)
-    activity = (lately.read(each) for each in series if each.series.metric == ACTIVITY)
-    record = reader.record(since, until, now)
-    record = replace(record, tracks=(*map(tracks.read, moved), *activity))
+    moved = reader.tracks(since, until, max(step_for(until - since, 1, 200), MINUTE)).that_moved(
+        watched
+    )
+    # The end matters most, so however long the range, that part is read by the second.
+    lately = max(since, until - BEFORE_S - AFTER_S)
+    split = max(since, lately // HOUR * HOUR)
+    early = reader.tracks(since, split - 0.001, step_for(split - since, len(moved), _MOST_POINTS))
+    late = reader.tracks(split, until, step_for(until - split, len(moved), _MOST_POINTS))
+    tracks = [
+        _joined(early.read(each), late.read(each)) if split > since else late.read(each)
+        for each in moved
+    ]
+    activity = (each for each in series if each.series.metric == ACTIVITY)
+    tracks += map(reader.tracks(lately, until).read, activity)
+    record = replace(reader.record(since, until, now), tracks=tuple(tracks))
     state = reader.state_at(since)
     return Inquiry(record, focus, state[0] if state else None)
+
+
+def _joined(early: Track, late: Track) -> Track:
+    stretches, samples = early.stretches + late.stretches, early.samples + late.samples
+    if late.samples and early.stretches and not early.samples:  # To see the step between them.
+        samples = ((early.stretches[-1].end, early.stretches[-1].bucket.last), *samples)
+    return replace(late, stretches=stretches, samples=samples)

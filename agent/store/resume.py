@@ -41,8 +41,8 @@ def read_past(connection: sqlite3.Connection, past: Past, now: float) -> None:
         past.cursor = LogCursor(boot_id, sequence)
     past.memory = dict(connection.execute("select name, value from memory"))
     last_run = "select boot_id, stopped from runs order by id desc limit 1"
-    for past.boot_id, stopped in connection.execute(last_run):
-        past.stopped_cleanly = stopped is not None
+    past.boot_id, stopped = connection.execute(last_run).fetchone() or (None, 0)
+    past.stopped_cleanly = stopped is not None
     names = series_names(connection)
     past.trends.load(connection, names, now)
     past.last_sample = last_block_time(connection)

@@ -123,12 +123,11 @@ class Tracks:
         )
 
     def that_moved(self, among: Iterable[Listed]) -> list[Listed]:
-        """Those that changed, or that gave a reading on some ticks only."""
         moved: set[int] = set()
         for block in self._blocks:
             base = block.id * KEYS_PER_BLOCK
             rows = self._connection.execute(
-                "select id - ?1 from readings where id between ?1 and ?2 and samples is not null",
+                "select id - ?1 from readings where id between ?1 and ?2 and (rise or falls)",
                 (base, base + KEYS_PER_BLOCK - 1),
             )
             moved.update(number for (number,) in rows)
@@ -143,7 +142,7 @@ class Tracks:
             last = "select coalesce(last, low) from readings where id = ?"
             key = self._blocks[-1].id * KEYS_PER_BLOCK + listed.id
             values.update(self._connection.execute(last, (key,)).fetchone() or ())
-        return len(values) > 1
+        return len(values - {None}) > 1
 
     def _times_of(self, block: _Block) -> list[float]:
         if block.id not in self._times:

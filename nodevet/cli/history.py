@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from nodevet.report.as_history import Shown
 
 _POINTS_IN_A_CHART, _POINTS_IN_A_FILE, _MOST_POINTS = 100_000, 250_000, 2_000_000
+_MOST_LINES = 8
+_DEFAULT_SPAN_S = 3600
 
 
 class Step(str, Enum):
@@ -32,8 +34,8 @@ def history(
         str | None, typer.Argument(metavar="[METRIC]", help="Leave it out to list them.")
     ] = None,
     since: Annotated[
-        str, typer.Option(metavar="TIME", help="Such as 2h, 03:12 or yesterday 14:00.")
-    ] = "1h",
+        str | None, typer.Option(metavar="TIME", help="Such as 2h or 03:12. By default, an hour.")
+    ] = None,
     until: Annotated[str, typer.Option(metavar="TIME", help="Where to stop.")] = "now",
     device: Annotated[
         list[str] | None,
@@ -52,7 +54,7 @@ def history(
     root: DatabaseRootOption = None,
 ) -> None:
     """Chart a recorded metric, or print it as CSV or JSON. Counters are shown as rates."""
-    from nodevet.agent.store.choosing import choose_metric, choose_series
+    from nodevet.agent.store.choosing import choose_metric, choose_series, worth_summing
     from nodevet.agent.store.locate import locate_database
     from nodevet.agent.store.reader import open_reader
     from nodevet.agent.store.tracks import STEPS_S, step_for
@@ -62,9 +64,10 @@ def history(
     if as_csv and as_json:
         raise InputError("--csv and --json cannot be combined")
     now = time.time()
-    start, end = past_time(since, now, "--since"), past_time(until, now, "--until")
+    end = past_time(until, now, "--until")
+    start = end - _DEFAULT_SPAN_S if since is None else past_time(since, now, "--since")
     if start > end:
-        raise InputError(f"--since {since} is later than --until {until}", help="give both")
+        raise InputError(f"--since {since} is later than --until {until}")
     with open_reader(locate_database(db, config, root)) as reader:
         listed = reader.series()
         if metric is None:
@@ -82,11 +85,16 @@ def history(
                 f"that would be over {_MOST_POINTS:,} points",
                 help="narrow it with --since, --device or --part, or take a coarser --step",
             )
-        tracks = map(reader.tracks(start, end, step_s).read, chosen)
+        by_device = len(chosen) > _MOST_LINES and any(each.series.part for each in chosen)
+        source = reader.tracks(start, end, step_s)
+        if chosen and chosen[0].kind == "counter" and not (as_csv or as_json):
+            chosen = worth_summing(chosen, source)
+        tracks = map(source.read, chosen)
         filled = [track for track in tracks if track.samples or track.stretches]
         marks = reader.marks(start, end, now)
     kind, unit, meaning, _ = METRICS.get(name, Metric("gauge", "", ""))
-    _show(Shown(name, kind == "counter", unit, meaning, start, end, filled, marks), as_csv, as_json)
+    shown = Shown(name, kind == "counter", unit, meaning, start, end, filled, marks, by_device)
+    _show(shown, as_csv, as_json)
 
 
 def _show(shown: "Shown", as_csv: bool, as_json: bool) -> None:

@@ -19,7 +19,9 @@ def why(
     at: Annotated[
         str | None, typer.Option(metavar="TIME", help="Such as 03:12, 2h or yesterday 14:00.")
     ] = None,
-    job: Annotated[str | None, typer.Option(metavar="ID", help="A Slurm job, or a pod.")] = None,
+    job: Annotated[
+        str | None, typer.Option(metavar="ID", help="A Slurm job, or a pod's UID.")
+    ] = None,
     since: Annotated[
         str | None, typer.Option(metavar="TIME", help="Look back to here. By default, an hour.")
     ] = None,

@@ -34,6 +34,7 @@ class Shown(NamedTuple):
     until: float
     tracks: Sequence[Track]
     marks: Sequence[Mark]
+    by_device: bool = False  # A chart makes one line of all of a device's parts.
 
     @property
     def breaks(self) -> list[Mark]:

@@ -14,7 +14,6 @@ from nodevet.report.as_history_times import local_range, local_time, span
 from nodevet.report.inert import for_terminal
 from nodevet.report.page import Page
 
-_MOST_LINES = 8
 _MOST_BREAKS = 6
 _HEIGHT = 16
 _LABEL_WIDTH = 7
@@ -38,7 +37,7 @@ def write_chart(page: Page, shown: Shown, width: int, unicode: bool) -> None:
     columns = width - _LABEL_WIDTH - 2
     scale = (columns - 1) / max(end - start, 1)
 
-    combined = len(points) > _MOST_LINES and any(track.series.part for track in shown.tracks)
+    combined = shown.by_device
     groups: dict[tuple[str, str], list[list[Point]]] = defaultdict(list)
     for track, some in points:
         name = track.label if combined else f"{track.label} {track.series.part}".strip()
@@ -70,8 +69,8 @@ def write_chart(page: Page, shown: Shown, width: int, unicode: bool) -> None:
 
 def _detail(points: Sequence[list[Point]]) -> str:
     coarsest = max(each.span_s for some in points for each in some)
-    names = {60: "minute", 600: "ten minutes", 3600: "hour"}
-    return f", summed up by the {names[coarsest]}" if coarsest else ""
+    names = {60: "a minute", 600: "ten minutes", 3600: "an hour"}
+    return f", in steps of up to {names[coarsest]}" if coarsest else ""
 
 
 def _line(name: str, group: list[list[Point]], shown: Shown, start: float, scale: float) -> _Line:

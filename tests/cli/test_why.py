@@ -90,6 +90,16 @@ def test_a_port_that_dropped_for_two_seconds_is_found_to_the_second(night):
     assert told["timeline"][0]["time"].endswith(":20:15Z")
 
 
+def test_the_end_of_a_job_of_days_is_still_read_by_the_second(tmp_path):
+    night = Recording(tmp_path / "nodevet.db", hours_ago(80), interval_s=600).run(1)
+    night.store.set_workloads([JOB], night.now)
+    night.run(3 * 144 - 1, lambda n: {ACTIVE: 1}).interval_s = 1
+    night.run(100, lambda n: {ACTIVE: int(n % 3600 < 77)}).store.set_workloads([], night.now)
+    told = why(night.run(30, lambda n: {ACTIVE: 0}), "--job", "81234")
+    assert told["summary"] == "mlx5_0: the port went down"
+    assert told["timeline"][0]["time"].endswith(":01:17Z")
+
+
 def test_settings_a_power_cap_and_a_lone_corrected_error_are_no_evidence(night):
     night.open("gpu.ecc-off", severity="warn", action="configure")
     cap, ecc = Series("gpu.slowdown", GPUS[0], "power-cap"), Series("gpu.ecc_corrected", GPUS[0])
