@@ -3,6 +3,7 @@
 A fault clears on evidence of repair, never by growing old.
 """
 
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
@@ -70,6 +71,8 @@ def quote(events: Sequence[Event], what: str = "log") -> Evidence:
     facts = [what]
     if first.first.stamp:
         facts.append(f"at {first.first.stamp}")
+    elif first.first.time is not None:  # Worked out from the time of boot, which drifts.
+        facts.append(time.strftime("about %Y-%m-%d %H:%M UTC", time.gmtime(first.first.time)))
     elif first.first.uptime_s is not None:
         facts.append(f"{duration(first.first.uptime_s)} after boot")
     if (count := sum(event.count for event in events)) > 1:

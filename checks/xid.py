@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from nodevet.checks.logged import as_cleared, quote
+from nodevet.checks.logged import REBOOTED, as_cleared, quote
 from nodevet.checks.node import Node
 from nodevet.checks.outcome import PASS, Fault, Outcome
 from nodevet.checks.phrases import listed
 from nodevet.checks.registry import rule
 from nodevet.checks.xid_chains import Chain, Logged, build_chains
 from nodevet.model.events import Grade, Kind
-from nodevet.model.findings import Evidence, Severity, Subject
+from nodevet.model.findings import Action, Evidence, Severity, Subject
 from nodevet.model.reading import Missing
 from nodevet.rules.xids import Blame
 
@@ -61,7 +61,22 @@ def _outcomes(node: Node, rule_id: str) -> Iterator[Outcome]:
             fault = replace(
                 fault, note="this device has logged errors before a reset or reboot too"
             )
-        yield fault if standing else as_cleared(fault, chains[-1].lead.cleared or "")
+        yield fault if standing else _cleared(fault, chains)
+
+
+def _cleared(fault: Fault, chains: list[Chain]) -> Fault:
+    """A fault that has struck in several boots is not cured by one more."""
+    failures = (chain.lead for chain in chains if chain.severity is Severity.FAIL)
+    boots = {lead.event.first.boot for lead in failures if lead.cleared == REBOOTED}
+    if len(boots) < 2:
+        return as_cleared(fault, chains[-1].lead.cleared or "")
+    return replace(
+        fault,
+        severity=Severity.WARN,
+        action=Action.WATCH,
+        advice="have the GPU serviced if it happens again",
+        note=f"this boot is clean so far, but it failed in {len(boots)} earlier ones",
+    )
 
 
 def _describe(chains: list[Chain], node: Node) -> Fault:

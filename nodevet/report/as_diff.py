@@ -6,7 +6,7 @@ from nodevet.report.page import Page
 
 
 def write_diff(page: Page, report: Report, baseline: str) -> None:
-    host = report.host or "this evidence"
+    host = report.host or "the node"
     findings = [each for finding in report.findings for each in (finding, *finding.related)]
     if findings:
         page.unwrapped(f"{host} differs from {baseline}")

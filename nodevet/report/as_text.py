@@ -33,7 +33,7 @@ _LONGEST_QUOTE = 170
 
 
 def write_report(page: Page, report: Report, verbose: bool = False) -> None:
-    host = report.host or (f"{len(report.hosts)} hosts" if report.hosts else "this evidence")
+    host = report.host or (f"{len(report.hosts)} hosts" if report.hosts else "unnamed node")
     simulated = " (simulated)" if report.simulated else ""
     meaning = _MEANINGS[report.verdict]
     if report.verdict is Verdict.WARN and not report.inventory.gpus and _only_no_gpu(report):

@@ -1,5 +1,7 @@
 import pytest
 
+from tests.rig.command import check
+
 FELL_OFF = "pid='<unknown>', name=<unknown>, GPU has fallen off the bus."
 RELOAD = "NVRM: loading NVIDIA UNIX Open Kernel Module for x86_64  570.86.15"
 NEEDS_RESET = "GPU recovery action changed from 0x0 (None) to 0x1 (GPU Reset Required)"
@@ -178,3 +180,10 @@ def test_a_job_that_dies_on_one_gpu_explains_the_clean_up_on_its_others(node):
 def test_a_follow_on_line_without_its_cause_says_so(node):
     finding = node.xid(3, 45, "Ch 00000008 caused by previous Xid 149").check().finding("xid.fault")
     assert "earlier Xid" in finding["summary"]
+
+
+@pytest.mark.parametrize(("boots", "verdict"), [(1, "pass"), (2, "warn")])
+def test_a_fault_of_earlier_boots_warns_only_if_it_came_back(boots, verdict):
+    start = "[    0.000000] Linux version 6.8.0\n"
+    fault = f"[ 9000.000000] NVRM: Xid (PCI:0000:01:00): 79, {FELL_OFF}\n"
+    assert check("-", input=(start + fault) * boots + start).verdict == verdict
