@@ -1,6 +1,6 @@
 """What the agent costs beside nvitop-exporter, and how soon it notices a fault.
 
-    python -m benchmarks.agent [--peer PATH/TO/nvitop-exporter] [--seconds 120] [--scrape] [--soak 600]
+    python -m benchmarks.agent [--peer nvitop-exporter] [--seconds 120] [--scrape] [--soak 600]
 
 The node is simulated: 8 busy GPUs, 144 NVLinks and 8 ports. Its NVML answers at once, so a real
 driver's time is in no figure. The peer belongs in a virtual environment of its own. It opens a
@@ -200,9 +200,8 @@ def latencies(folder: Path) -> None:
                 began = time.time()
                 agent.wait(lambda n=number: len(agent.incidents()) > n, every_s=0.02)
                 taken.append(time.time() - began)
-        print(
-            f"{rule:16} in the database after {statistics.median(taken):.2f} s, at worst {max(taken):.2f} s"
-        )
+        usual, worst = statistics.median(taken), max(taken)
+        print(f"{rule:16} in the database after {usual:.2f} s, at worst {worst:.2f} s")
 
 
 def main() -> None:

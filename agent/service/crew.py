@@ -131,6 +131,8 @@ class Crew:
                     self._stop(child)
                     return
                 self._picture.take(child.kind, message)
+                if child.last_started not in message.held:
+                    child.last_started = None
                 child.settled |= not message.held and child.asked is None
                 if message.answers_order:
                     child.asked, child.settled = None, child.settled or not message.held

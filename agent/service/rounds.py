@@ -42,11 +42,12 @@ class Rounds:
         self._fresh: dict[Key, object] = {}
         self._changes: dict[Key, object] = {}
         self._crashes: dict[Key, str] = {}
-        self._stalls: dict[Key, Stall] = {}
+        self._stalls: dict[Key, tuple[float, Stall]] = {}  # With when the call began.
+        self._last_queued: dict[Key, float] = {}
         self._skip: set[Key] = set()
         self._lingering: list[TaskRunner] = []
         self._last_answer: dict[str, float] = {}  # By area.
-        self._open = self._careful = False
+        self._open = self._careful = self._stalled = False
 
     def run(self, tasks: Iterable[Task], order: Order) -> None:
         with self._lock:
@@ -84,7 +85,8 @@ class Rounds:
                 if not isinstance(payload, Stall):
                     self._finish(key, payload)
                 elif key in self._busy:
-                    self._stalls[key], self._stalled = payload, True
+                    self._stalls[key] = time.monotonic() - payload.seconds, payload
+                    self._stalled = True
 
     def _finish(self, key: Key, crash: object) -> None:
         self._busy.pop(key, None)
@@ -108,13 +110,17 @@ class Rounds:
         """Of calls that block behind one lock, in whichever round, only the first is to blame."""
         now, held = time.monotonic(), {}
         blocked: set[str] = set()
-        for key, stall in sorted(self._stalls.items(), key=lambda item: -item[1].seconds):
+        for key, (since, stall) in sorted(self._stalls.items(), key=lambda item: item[1][0]):
             area = key[0]
-            queued = area in blocked and self._last_answer.get(area, 0) < now - stall.seconds
+            queued = area in blocked and self._last_answer.get(area, 0) < since
             blocked.add(area)
+            if queued:
+                self._last_queued[key] = now
+            # The time that a call spent waiting its turn is not held against its device.
+            own_s = min(stall.seconds, now - self._last_queued.get(key, 0))
             timeout_s = DRIVER_TIMEOUT_S if area == "driver" else TIMEOUT_S
             held[key] = Held(
-                replace(stall, queued=queued, timeout_s=timeout_s),
+                replace(stall, seconds=own_s, queued=queued, timeout_s=timeout_s),
                 now - self._busy[key],
                 None if key in self.values else self._fresh.get(key),
             )

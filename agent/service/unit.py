@@ -28,6 +28,8 @@ def unit_text(arguments: Sequence[str], reads: Iterable[str], writes: Iterable[s
     if any(path.startswith(_TEMPORARY) for path in needed):
         text = text.replace("PrivateTmp=yes\n", "")
     extra = "".join(f"ReadWritePaths={_quoted(folder)}\n" for folder in folders)
+    if folders:  # They often belong to another user, such as node_exporter's.
+        text = text.replace("CAP_DAC_READ_SEARCH", "CAP_DAC_OVERRIDE")
     if user_base := _user_base():
         extra += f"Environment={_quoted(f'PYTHONUSERBASE={user_base}')}\n"
     return MARK + text.replace("ProtectSystem=strict\n", f"ProtectSystem=strict\n{extra}")

@@ -17,7 +17,7 @@ from nodevet.agent.service.rounds import Timer
 from nodevet.agent.service.steady_device import SteadyDevice
 from nodevet.agent.service.workloads import read_users
 from nodevet.model.gpu import Gpu
-from nodevet.model.reading import UNTOLD, Missing, Reading, value_or
+from nodevet.model.reading import UNTOLD, Missing, Reading, Why, is_missing, value_or
 
 # A change in any of these, or in a link's state, has the counters read at once.
 _ALARMS: tuple[FieldKey, ...] = (
@@ -48,10 +48,13 @@ class GpuWatch:
         now, before = time.monotonic(), self._gpu
         if self._device is None and not self._retry.is_up(now):
             return
-        if self._inventory.is_up(now) or self._device is None:
-            yield from self._read_all(now)
-        else:
+        whole = self._inventory.is_up(now) or self._device is None
+        if self._device is not None and not whole:
             self._gpu = self._read_gauges(self._device, now)
+            # A handle that has gone void says that the GPU supports nothing.
+            whole = _is_void(self._gpu) and not _is_void(before)
+        if whole:
+            yield from self._read_all(now)
         if self._gpu.trouble is not None:
             self._device = None
         yield self._gpu
@@ -116,3 +119,9 @@ class GpuWatch:
         return replace(
             gpu, memory_temperature_c=degrees, thermal_margin_c=device.get("MarginTemperature")
         )
+
+
+def _is_void(gpu: Gpu) -> bool:
+    return is_missing(gpu.memory_total_bytes, Why.UNSUPPORTED) and is_missing(
+        gpu.temperature_c, Why.UNSUPPORTED
+    )

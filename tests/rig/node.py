@@ -21,6 +21,7 @@ class Rig:
         self.folder = folder
         self.root = folder / "root"
         self.table = {}  # Entries that go into the NVML table as they are.
+        self.files = {}  # Text by path, to lay out under the root with the rest.
         self.scenario = parse_scenario({"base": base, "node": node}, "test")
         self.world = World(self.scenario)
         self._stale = True
@@ -74,6 +75,8 @@ class Rig:
 
     def _lay_out(self, root):
         write_tree(root, self.world, self._booted)
+        for path, text in self.files.items():
+            (root / path).write_text(text)
         if self._boot_id:
             (root / "proc/sys/kernel/random/boot_id").write_text(f"{self._boot_id}\n")
 

@@ -60,7 +60,7 @@ TRIAL = """
 exec >/out/log 2>&1
 set -ex
 show() { systemctl show --value -p "$1" nodevet; }
-await() { for _ in $(seq 300); do eval "$1" && return; sleep 0.2; done; systemctl status nodevet; false; }
+await() { for _ in $(seq 300); do eval "$1" && return; sleep 0.2; done; false; }
 systemctl start nodevet
 await 'show StatusText | grep "fail: 8 GPUs, 1 incident open"'
 systemctl reload nodevet

@@ -12,11 +12,8 @@ QUICK = "[agent]\nclear_after_s = 0.5"
 
 
 def latest(agent, metric, device):
-    rows = agent.query(
-        "select value, time from samples where metric = ? and device_id = ? order by time desc limit 1",
-        metric,
-        device,
-    )
+    query = "select value, time from samples where metric = ? and device_id = ? order by time desc"
+    rows = agent.query(query, metric, device)
     return rows[0] if rows else (None, 0)
 
 
@@ -37,9 +34,10 @@ def test_a_healthy_node_is_sampled_and_costly_calls_are_spared(node):
 
 
 def test_each_fault_opens_one_incident_on_its_part(node):
-    node.set("gpu 2", processes=[{"pid": 4242}]).set("gpu 4", processes=[{"pid": 4343}])
+    for gpu, pid in ((2, 4242), (4, 4343)):
+        node.set(f"gpu {gpu}", processes=[{"pid": pid, "memory_bytes": 1 << 30}])
     cgroup = "0::/system.slice/slurmstepd.scope/job_81234/step_0/user/task_0\n"
-    (node.write() / "proc/4242/cgroup").write_text(cgroup)
+    node.files["proc/4242/cgroup"] = cgroup
     with Agent(node) as agent:
         node.xid(2, 48, ago=0).set("gpu 1 link 3", state="down").set("gpu 5", trouble=LOST)
         node.set("nic mlx5_6 port 1", state="Down").set("gpu 7 pci", width=8).update()
