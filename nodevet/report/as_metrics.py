@@ -64,7 +64,6 @@ def _add_state(sheet: Sheet, published: Published) -> None:
     for name, meaning, value in (
         ("paused", "1 while paused for maintenance.", state.paused),
         ("store_failing", "1 while history is not being saved.", bool(state.store_trouble)),
-        ("store_size_bytes", "Size of the database.", state.db_bytes),
         ("poll_duration_seconds", "How long the last poll took.", state.poll_s),
     ):
         if value is not None:

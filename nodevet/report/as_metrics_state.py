@@ -14,7 +14,6 @@ from nodevet.model.snapshot import Snapshot
 class AgentState(Struct, frozen=True, kw_only=True):
     paused: bool = False
     store_trouble: str = ""  # Why history is not being saved; empty while it is.
-    db_bytes: int | None = None
     poll_s: float | None = None  # How long the last turn of the loop took.
 
 

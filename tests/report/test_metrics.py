@@ -44,7 +44,7 @@ def everything(node):
     """Renders a node that has every metric, and outside text in its labels."""
     node.xid(3, 79).set("gpu 0", fan_percent=40, name=HOSTILE)
     node.log("gpu 0", "nvidia-nvswitch0: SXid (PCI:0000:05:00.0): 12028, Non-fatal, Link 1 egress")
-    state = AgentState(db_bytes=4096, poll_s=0.002)
+    state = AgentState(poll_s=0.002)
     published = publish(node, state=state, incidents=[incident()])
     samples = samples_of(published.snapshot)
     absent = METRICS.keys() - {series.metric for series in samples}

@@ -63,7 +63,6 @@ def test_a_fault_and_its_end_reach_every_outlet(node, receiver, tmp_path):
         scrape = Scrape(fetch(url))
         assert scrape.value("nodevet_nvlink_up", gpu="3", link="5") == 0
         assert scrape.value("nodevet_finding", rule="nvlink.down", gpu="3") == 1
-        assert scrape.value("nodevet_agent_store_size_bytes") > 0
 
         node.set("gpu 3 link 5", state="up").update()
         _, closed = server.wait_for(2)
