@@ -24,7 +24,7 @@ def past_tables(
     ]
     yield "GPUs that were here and do not answer now", ("PCI", "serial", "UUID", "last seen"), gone
     xids = _earlier_xids(past, snapshot)
-    headings = ("PCI", "code", "lines", "boots", "last", "UUID")
+    headings: tuple[str, ...] = ("PCI", "code", "lines", "boots", "last", "UUID")
     yield _titled("Xids of earlier boots", xids), headings, xids[-_MOST_ROWS:]
     incidents = [_incident_row(each) for each in past.incidents]
     headings = ("opened", "severity", "rule", "part, as then named", "PCI", "state", "came back")

@@ -60,7 +60,8 @@ def topo(
         _refuse_to_overwrite(str(svg))
     source = Source(evidence or (), root, demo, timeout, context.obj.started)
     settings = source.settings(config, profile)
-    histories = {Graph(snapshot): history for snapshot, history in source.with_history()}
+    nodes = source.with_history(config=config)
+    histories = {Graph(snapshot): history for snapshot, history in nodes}
     everything = list(histories)
     graphs = [graph for graph in everything if graph.parts or graph.numa_nodes]
     if not graphs:

@@ -68,9 +68,9 @@ def test_sub_numa_nodes_of_one_socket_are_sys_apart(rig):
 
 def two_root_ports(second, **snapshot):
     devices = (
-        bridge("0000:00:01.0"),
+        bridge("0000:00:01.0", host_bridge="0000:00"),
         gpu("0000:01:00.0", parent="0000:00:01.0"),
-        bridge(second),
+        bridge(second, host_bridge=second[:7]),
         gpu("0000:82:00.0", parent=second),
     )
     return path(Graph(Snapshot(pci=devices, **snapshot)), "GPU 0", "GPU 1")
