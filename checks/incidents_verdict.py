@@ -97,7 +97,10 @@ def _still_standing(scene: Scene, incidents: tuple[Incident, ...]) -> Iterator[F
         ]
         if standing:
             lead = standing[0]
-            label = scene.labels.get(scene.fault(lead, incident).part, lead.subject.device)
+            part = scene.fault(lead, incident).part
+            # The number of a GPU that has gone may now be a healthy one's.
+            gone = f"GPU {lead.subject.pci}" if part.startswith("GPU-") else lead.subject.device
+            label = scene.labels.get(part, gone)
             note = f"incident {incident.id} is still open; nodevet ack {incident.id} clears it"
             yield replace(
                 folded(standing),

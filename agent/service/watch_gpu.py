@@ -25,6 +25,7 @@ _ALARMS: tuple[FieldKey, ...] = (
     nv.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION,
     nv.NVML_FI_DEV_POWER_CURRENT_LIMIT,
 )
+_UNLISTED = Missing(Why.ABSENT, "the driver no longer lists the GPU")
 _MEMORY_TEMPERATURE = (nv.NVML_FI_DEV_MEMORY_TEMP,)
 
 
@@ -75,6 +76,8 @@ class GpuWatch:
             self._inforom = gpu.inforom_valid
             # Each GPU in a minute of its own, so that none waits behind the others.
             self._inforom_due = now + periods.INFOROM_S + self._index * periods.INVENTORY_S
+        if is_missing(gpu.trouble, Why.UNSUPPORTED):  # Its index is past the driver's last.
+            gpu = replace(gpu, trouble=_UNLISTED)
         self._gpu, self._pids = gpu, None
         if gpu.trouble is not None:
             return

@@ -150,7 +150,7 @@ def test_an_ack_starts_the_rules_over_time_afresh(story):
 def test_a_rule_that_is_not_checked_clears_nothing(story, node, section):
     node.set(PORT, state="Down").set("gpu 1", remap_pending=True)
     opened = story.after(0)
-    story.edit = lambda snapshot: replace(snapshot, **{section: UNTOLD})
+    story.edit = lambda snapshot: replace(snapshot, complete=frozenset(), **{section: UNTOLD})
     assert (
         story.after(1, 600) == opened == [("gpu.remap-pending", "open"), ("ib.port-down", "open")]
     )
@@ -161,6 +161,14 @@ def test_a_part_that_vanishes_has_not_recovered(story, node):
     story.after(0)
     node.change("gpu 1", remove=True)
     assert story.after(1, 600)[0] == ("nvlink.down", "open")
+
+
+def test_a_gpu_that_has_gone_is_not_called_by_its_old_number(story, node):
+    address = node.set("gpu 1", remap_failed=True).address(1)
+    story.after(0)
+    node.change("gpu 1", remove=True)
+    [finding] = story.check({"gpu.remap-failed"}).findings
+    assert finding.subject.device == f"GPU {address}"
 
 
 def test_a_change_of_lead_rule_is_the_same_incident(story, node):

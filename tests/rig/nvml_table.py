@@ -1,7 +1,7 @@
 """Turns a simulated node into the table that nvml.c answers from."""
 
 from nodevet.model.gpu import DriverState, FarEnd, LinkState
-from nodevet.model.reading import Missing, Why
+from nodevet.model.reading import Missing, Why, value_or
 from tests.rig.library import constant
 
 DRIVER = -1
@@ -101,7 +101,7 @@ def calls(gpu):
     rows = (gpu.rows_remapped_correctable, gpu.rows_remapped_uncorrectable)
     processes = [gpu.processes]
     if not isinstance(gpu.processes, Missing):
-        processes = [n for process in gpu.processes for n in (process.pid, process.memory_bytes)]
+        processes = [n for p in gpu.processes for n in (p.pid, value_or(p.memory_bytes, 1 << 30))]
     readings = {
         "PciInfo": pci_numbers(gpu.pci, gpu.device_id),
         "Name": gpu.name,
