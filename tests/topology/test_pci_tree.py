@@ -50,6 +50,10 @@ def test_parents_in_a_loop_end():
 
 
 def test_a_device_takes_its_host_bridge_and_numa_node_from_above():
-    root = PciDevice(address="0000:80:01.0", numa_node=1)
+    root = PciDevice(address="0000:80:01.0", numa_node=1, host_bridge="0000:80")
     tree = PciTree([root, PciDevice(address="0000:81:00.0", parent=root.address)])
     assert (tree.host_bridge("0000:81:00.0"), tree.numa_node("0000:81:00.0")) == ("0000:80", 1)
+
+
+def test_the_top_of_an_excerpt_is_not_taken_for_a_root_port():
+    assert chain("0000:16:00.0", "0000:19:00.0").host_bridge("0000:19:00.0") is None
