@@ -46,7 +46,7 @@ class SimulatedFeed:
         at_s = max(min(wanted_s, self._now_s), replay.first_s)
         snapshot, report = replay.snapshot(at_s), replay.report(at_s)
         ring = Ring()  # With the two earlier moments that its rises and its rates need.
-        for back_s in (RISE_S, COUNTERS_S):
+        for back_s in (RISE_S, COUNTERS_S + 1):  # Only a longer standstill counts as idle.
             ring.add(replay.snapshot(at_s - back_s), report)
         ring.add(snapshot, report, replay.node.workloads(snapshot))
         busy = [Series(SPARKLINE, gpu_key(gpu)) for gpu in value_or(snapshot.gpus, ())]
