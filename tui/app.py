@@ -34,6 +34,7 @@ from nodevet.tui.views.topology import Topology
 
 TimeParser = Callable[[str, float], float]
 _PATIENCE_S = 3
+_NOTICE_S = 8
 _SMALLEST = (40, 8)
 
 
@@ -74,6 +75,7 @@ class Dashboard(App[None]):
         self._answer: Answer | None = None
         self._shown: Shown | None = None
         self._notice = self._silence = ""
+        self._noticed = 0.0
 
     def compose(self) -> ComposeResult:
         yield self._body
@@ -99,7 +101,7 @@ class Dashboard(App[None]):
         self._pump.start()
 
     def on_mount(self) -> None:
-        self.set_interval(_PATIENCE_S / 2, self._notice_silence)
+        self.set_interval(1, self._watch_the_clock)
 
     def on_unmount(self) -> None:
         self._pump.stop()
@@ -110,7 +112,8 @@ class Dashboard(App[None]):
     def on_answered(self, message: Answered) -> None:
         before, answer, was_silent = self._answer, message.answer, self._silence
         self._answer, self._silence = answer, ""
-        self._notice = " ".join(answer.notices) or self._notice
+        if answer.notices:
+            self._say(" ".join(answer.notices))
         if answer.frame is not None:
             old = self._shown
             if old is None or old.frame is not answer.frame or old.at != answer.wish.at:
@@ -124,7 +127,10 @@ class Dashboard(App[None]):
         ):
             self._draw()
 
-    def _notice_silence(self) -> None:
+    def _watch_the_clock(self) -> None:
+        if self._notice and time.monotonic() - self._noticed > _NOTICE_S:
+            self._notice = ""
+            self._draw()
         since = self._pump.busy_since
         if since is not None and (waited := time.monotonic() - since) > _PATIENCE_S:
             self._silence = f"the source of the readings has not answered for {waited:.0f} s"
@@ -171,7 +177,7 @@ class Dashboard(App[None]):
             if left:
                 self._carry_out(left)
         except InputError as error:
-            self._notice = str(error) + (error.help and f"; {error.help}")
+            self._say(str(error) + (error.help and f"; {error.help}"))
         self._draw()
 
     def _show(self, view: View) -> None:
@@ -213,9 +219,12 @@ class Dashboard(App[None]):
         elif name == "to-clipboard":
             self.copy_to_clipboard(value)
             self.copied += [value] * (value not in self.copied)
-            self._notice = "Copied, if the terminal allows it. It is also printed when you quit."
+            self._say("Copied, if the terminal allows it. It is also printed when you quit.")
         elif name == "say":
-            self._notice = value
+            self._say(value)
+
+    def _say(self, notice: str) -> None:
+        self._notice, self._noticed = notice, time.monotonic()
 
     def _ask(self, question: str, text: str, then: Callable[[str], Command]) -> None:
         from nodevet.tui.prompt import Prompt

@@ -17,6 +17,7 @@ _STYLES = {str(_OWN): "heading", str(_SIBLING): "dim", str(_MARK): "fail"}
 _ESCAPE = re.compile(r"\x1b\[(?:38;5;([0-9]+)|[0-9;]*)m")
 _LABEL_WIDTH = 4
 _SHORTEST_GAP_S = 30
+_SUMS_S = 7 * 86400  # Over longer, the links of all the siblings take too long to read.
 
 Curve = list[tuple[float, float]]
 
@@ -49,9 +50,13 @@ class Drawn(NamedTuple):
 
 def draw_charts(feed: Feed, order: Order, unicode: bool) -> Drawn:
     layout = order.layout
-    wanted = [s for c in layout.charts for group in (c.own, *c.siblings) for s in group]
+    charts = [
+        chart._replace(siblings=()) if len(chart.own) > 1 and layout.seconds > _SUMS_S else chart
+        for chart in layout.charts
+    ]
+    wanted = [s for c in charts for group in (c.own, *c.siblings) for s in group]
     points = feed.series(wanted, order.until - layout.seconds, order.until)
-    blocks = [_block(chart, points, order, unicode) for chart in layout.charts]
+    blocks = [_block(chart, points, order, unicode) for chart in charts]
     rows = (blocks[n : n + layout.abreast] for n in range(0, len(blocks), layout.abreast))
     return Drawn(order, [line for row in rows for line in side_by_side(row, layout.width)])
 
@@ -159,7 +164,7 @@ def _plot(
         ys = [min(low + y / up, high) for _, y in spots]
         plotext.scatter(xs, ys, marker="·", color=_SIBLING)
     for curve in own:
-        plotext.plot(*zip(*curve, strict=True), marker="braille" if unicode else "#", color=_OWN)
+        plotext.plot(*zip(*curve, strict=True), marker="hd" if unicode else "#", color=_OWN)
     levels = [low, (low + high) / 2, high] if layout.height > 6 else [low, high]
     plotext.ylim(low, high)
     plotext.yticks(levels, [_label(level).rjust(_LABEL_WIDTH) for level in levels])

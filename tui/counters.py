@@ -44,9 +44,8 @@ def rates_over(points: Points) -> Points:
             rates.append((now, None))
             start = now
         elif value > before:
-            if not rates:
-                start = min(start, now - COUNTERS_S)
-            rates.append((now, (value - before) / (now - start)))
+            if rates or start > points[0][0] or now - start >= COUNTERS_S:  # Else it began earlier.
+                rates.append((now, (value - before) / (now - start)))
             start = now
         elif now - start > _HELD_S:
             rates.append((now, 0.0))

@@ -34,6 +34,8 @@ def lacks_unicode() -> bool:
 
 def run(app: "App[Any]") -> None:
     require_terminal()
+    for name in ("COLUMNS", "LINES"):  # Textual would believe them over a resized terminal.
+        os.environ.pop(name, None)
     gc.freeze()
     sys.setswitchinterval(0.001)  # A key must not wait long for the feed's thread.
     app.run()

@@ -53,7 +53,12 @@ class DatabaseFeed:
             return Reader(db).silent_since(time.time()) is None
 
     def frame(self, at: float | None = None) -> Frame:
-        now = time.time()
+        try:
+            return self._frame(at, time.time())
+        except InputError as error:  # A long path would push the reason off the screen.
+            raise InputError(str(error).replace(self._path, "the database")) from None
+
+    def _frame(self, at: float | None, now: float) -> Frame:
         with reading(self._path, _LOCK_WAIT_S) as db:
             if at is not None:
                 return self._read(db, at, now)
@@ -87,6 +92,8 @@ class DatabaseFeed:
         turns = (t for each in incidents for t in (each.opened, each.closed) if t is not None)
         if at is not None and (note or any(saved < turn <= at for turn in turns)):
             report = as_incidents_had_it(report, incidents, at)
+        elif at is None and (news := [i.opened for i in incidents if i.opened > saved]):
+            report = as_incidents_had_it(report, incidents, max(now, *news))
         if isinstance(uptime := snapshot.host.uptime_s, float | int) and not note:
             snapshot = replace(
                 snapshot, host=replace(snapshot.host, uptime_s=uptime + seen - saved)

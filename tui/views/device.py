@@ -89,7 +89,7 @@ class Device(View):
         self._pages = -(-len(charts) // (rows * abreast))
         page = self._charts_page % self._pages
         seen = tuple(charts[page * rows * abreast :][: rows * abreast])
-        legend = say(" ── ", "heading") + say(row.label if row else HOST)
+        legend = say(" ■■ ", "heading") + say(row.label if row else HOST)
         legend += say("  ·· its siblings" if any(c.siblings for c in seen) else "", "dim")
         paging = say(f"charts {page + 1}/{self._pages} ", "dim", Command("mode"))
         above.append(spread(legend, paging, width))

@@ -114,8 +114,11 @@ class Topology(View):
                         block.append(fit(say(" ") + line, size - 1))
                 blocks.append(block)
             body += side_by_side(blocks, size)
-        body += _notes(shown, width, gap=len(body) + 12 < height)
-        return Sheet(body, below=_path(shown, ends, devices[self.cursor]), cursor_line=cursor_line)
+        path = _path(shown, ends, devices[self.cursor])
+        if len(body) + 16 > height:
+            return Sheet(body + _notes(shown, width, gap=False), (), path, cursor_line)
+        body += [[], heading("Path" if ends else "Selected", width), *path, *[[]] * (2 - len(path))]
+        return Sheet(body + _notes(shown, width, gap=True), cursor_line=cursor_line)
 
     def _ends(self, shown: Shown) -> list[Part]:
         """Once one device is picked, the cursor stands in for the other."""
