@@ -172,7 +172,14 @@ def init_failed(node: Node) -> Iterator[Outcome]:
     def describe(events: list[Event]) -> Fault:
         lines = [event for event in events if event.grade is not Grade.DETAIL] or events
         answers = gpu_answers(events[-1], node)
-        if "None of the" in events[-1].text and not answers:
+        if all(event.grade is Grade.NONFATAL for event in events):
+            # The line names no device, which may be only an old display card.
+            advice = "see whether nvidia-smi lists every GPU; the lines before this one say why not"
+            summary = "the driver could not take on every GPU"
+            return Fault(
+                Subject("driver"), summary, [quote(lines)], Severity.WARN, Action.WATCH, advice
+            )
+        if any("None of the" in event.text for event in events) and not answers:
             advice = "install a driver that supports these GPUs; the lines before this one say why"
             summary = "the driver could not initialise any GPU"
             return Fault(

@@ -12,6 +12,8 @@ ENOUGH_MINUTES = 5
 
 
 def no_history(node: Node) -> Missing:
+    if node.history.buckets:
+        return Missing(Why.ABSENT, "the agent has not yet recorded enough")
     saved_text = node.snapshot.inputs and node.snapshot.timeout_s is None
     return UNTOLD if saved_text else Missing(Why.ABSENT, "no recent history", "run nodevet agent")
 

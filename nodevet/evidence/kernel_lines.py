@@ -119,6 +119,8 @@ def _nvidia(line: str) -> Sighting | Identity | None:
         return Sighting(Kind.INIT_FAILED, pci=_first_address(line, "NVRM"))
     if "rm_init_adapter" in line and "failed" in line:
         return Sighting(Kind.INIT_FAILED, pci=_first_address(line, "NVRM"), grade=Grade.DETAIL)
+    if "NVIDIA probe routine failed for" in line:
+        return Sighting(Kind.INIT_FAILED, grade=Grade.NONFATAL)
     if "API mismatch" in line:
         return Sighting(Kind.API_MISMATCH)
     if "NV_ERR_RESET_REQUIRED" in line:

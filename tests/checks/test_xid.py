@@ -187,3 +187,9 @@ def test_a_fault_of_earlier_boots_warns_only_if_it_came_back(boots, verdict):
     start = "[    0.000000] Linux version 6.8.0\n"
     fault = f"[ 9000.000000] NVRM: Xid (PCI:0000:01:00): 79, {FELL_OFF}\n"
     assert check("-", input=(start + fault) * boots + start).verdict == verdict
+
+
+def test_a_probe_that_failed_for_some_gpus_warns_and_for_all_fails():
+    some = "[   22.1] NVRM: The NVIDIA probe routine failed for 1 device(s).\n"
+    every = "[   22.2] NVRM: None of the NVIDIA devices were initialized.\n"
+    assert [check("-", input=text).verdict for text in (some, some + every)] == ["warn", "fail"]
