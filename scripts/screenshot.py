@@ -1,6 +1,6 @@
 """Draws the dashboard on the simulated demo node, for the README.
 
-python scripts/screenshot.py [FILE] [--size 132x40] [--keys "2 enter"]
+python scripts/screenshot.py [FILE] [--size 144x46] [--keys "2 enter"]
 """
 
 import argparse
@@ -33,7 +33,7 @@ async def picture(size: tuple[int, int], keys: list[str]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", nargs="?", type=Path, default=PICTURE)
-    parser.add_argument("--size", default="132x42")
+    parser.add_argument("--size", default="144x46")
     parser.add_argument("--keys", default="")
     arguments = parser.parse_args()
     os.environ["TZ"] = "UTC"

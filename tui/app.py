@@ -275,5 +275,10 @@ class Dashboard(App[None]):
             lines.append(chrome.rewind_line(shown, latest, width))
         lines.append(chrome.tabs_line(None if self._helping else self._tab, width))
         self._view.drawn = answer.drawn
-        body = self._view.lines(shown, width, height - len(lines))
+        try:
+            body = self._view.lines(shown, width, height - len(lines))
+        except Exception as error:  # A bug in one screen must not take the verdict away.
+            body = wrapped(
+                f"nodevet itself failed on this screen: {error!a}", width, "unknown", " "
+            )
         return lines + ([restyled(line, "faded") for line in body] if stale else body)

@@ -38,7 +38,8 @@ class Canvas(Widget):
                 runs[-1][0] += text
             elif text:
                 runs.append([text, style])
-        return Strip([Segment(inert(text), style_of(s, dark, base)) for text, s in runs], width)
+        colour = not self.app.no_color
+        return Strip([Segment(inert(t), style_of(s, dark, colour, base)) for t, s in runs], width)
 
     def on_click(self, event: events.Click) -> None:
         x = event.x

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from nodevet.model.findings import Verdict
+from nodevet.model.findings import Action, Verdict
 from nodevet.report import topo_words
 from nodevet.report.as_text import group_alike
 from nodevet.report.page import name_range
@@ -48,7 +48,7 @@ def worst_line(shown: Shown, width: int) -> Line:
         line += say(f" {name_range(each.subject.device for each in groups[0])}: ", "bold")
         line += say(worst.summary)
         more = say(f"+{len(groups) - 1} more ", "dim", Command("screen", 3)) * (len(groups) > 1)
-        for advice in (worst.advice, worst.action.value):
+        for advice in (worst.advice, worst.action.value)[: 1 + (worst.action is not Action.NONE)]:
             if width_of(line) + len(advice) + 4 + width_of(more) <= width:
                 line += say(f" → {advice}", "dim")
                 break

@@ -3,6 +3,7 @@
 import gc
 import locale
 import os
+import signal
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -38,6 +39,7 @@ def run(app: "App[Any]") -> None:
         os.environ.pop(name, None)
     gc.freeze()
     sys.setswitchinterval(0.001)  # A key must not wait long for the feed's thread.
+    signal.signal(signal.SIGTERM, lambda *_: app.exit())  # Or the terminal is left in our mode.
     app.run()
     if app.return_code:
         raise RuntimeError("the dashboard crashed")

@@ -29,17 +29,20 @@ _STYLES = {
     "heat2": ("#ffffff on #1a5490", "#101010 on #94bdec"),
     "heat3": ("#ffffff on #1f6dc0", "#101010 on #6aa5e8"),
 }
+# As a grey, red is fainter than plain text, and the sick part would be the hardest to see.
+_WITHOUT_COLOUR = dict.fromkeys(("fail", "warn", "unknown"), ("bold #ffffff", "bold #000000"))
 _LOOKALIKES = {
     "─━═│┃├└┌┐┘┤┬┴┼┊▔▊▎": "--=||+`+++++++:-||",
-    "▁▂▃▄▅▆▇█■●·…": "_.,-=+*##*.~",
+    "▁▂▃▄▅▆▇█■●·…": "_.-=*####*.~",
     "▸▲▼✖✔→←↑↓\u2573": ">!vx+><^vX",
 }
 _ASCII = str.maketrans("".join(_LOOKALIKES), "".join(_LOOKALIKES.values()))
 
 
 @lru_cache(maxsize=512)
-def style_of(names: str, dark: bool, base: Style) -> Style:
-    return Style.chain(base, *(Style.parse(_STYLES[name][not dark]) for name in names.split()))
+def style_of(names: str, dark: bool, colour: bool, base: Style) -> Style:
+    styles = _STYLES if colour else _STYLES | _WITHOUT_COLOUR
+    return Style.chain(base, *(Style.parse(styles[name][not dark]) for name in names.split()))
 
 
 def as_ascii(text: str) -> str:

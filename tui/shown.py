@@ -65,15 +65,23 @@ class Shown:
     @cached_property
     def ports(self) -> list[PortRow]:
         return [
-            PortRow(nic.port_label(port), port_key(nic, port), value_or(nic.pci, None), nic, port)
-            for nic in value_or(self.snapshot.nics, ())
+            PortRow(
+                nic.port_label(port) if nic.ports else nic.name,
+                port_key(nic, port),
+                value_or(nic.pci, None),
+                nic,
+                port,
+            )
+            for nic in sorted(value_or(self.snapshot.nics, ()), key=lambda n: (len(n.name), n.name))
             if not nic.manages_nvswitches
             for port in nic.ports or (Port(number=1),)
         ]
 
     @cached_property
     def problems(self) -> list[Finding]:
-        return [each for each in self.report.findings if each.severity is not Severity.INFO]
+        """The worst first: of two failures, the one whose cure is more drastic."""
+        serious = (each for each in self.report.findings if each.severity is not Severity.INFO)
+        return sorted(serious, key=lambda each: (-each.severity.rank, -each.action.rank))
 
     @cached_property
     def incidents(self) -> list[Incident]:

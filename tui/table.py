@@ -55,7 +55,7 @@ class Table(Generic[T]):
             for n, size in widths.items():
                 if n < len(row):
                     line += row[n] if n == last else [*fit(row[n], size, columns[n].right), gap]
-            return line
+            return line[:-1] if len(row) > last and last not in widths else line
 
         titles = lay([say(column.title, "dim") for column in columns])
         laid = (lay(row) + (excuse or []) for row, excuse in zip(cells, excuses, strict=True))

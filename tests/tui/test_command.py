@@ -85,6 +85,9 @@ def test_polling_in_a_real_terminal(node, tmp_path):
         tmux.sees("as incident 1", "4", "Enter")
         tmux.sees("Copied", "c")
         tmux.sees("REWOUND", "[")
+        tmux.sees("Previous screen", "?")
+        tmux("send-keys", "-l", "\x1b[<65;10;10M")  # The mouse wheel.
+        tmux.sees("↑ 3 more")
         tmux("resize-window", "-x", "160", "-y", "50")
         tmux.sees("ECC c/u", "1")
         assert "FAIL[xid.fault]: GPU 3: Xid 48" in tmux.sees("exit 0", "q")

@@ -6,10 +6,12 @@ from contextlib import closing
 import pytest
 from msgspec.structs import replace
 
+from nodevet.agent.store.recent import read_history
 from nodevet.agent.store.writer import Store
 from nodevet.model.metrics import Series, device_labels, gpu_key, samples_of
 from nodevet.model.reading import Missing
 from nodevet.tui.feeds.database import DatabaseFeed
+from nodevet.tui.feeds.saved import SavedFeed
 from tests.rig.agent import Agent
 from tests.tui.driving import dashboard, piloted
 from tests.tui.nodes import BROKE, NOW, START, lost_gpu
@@ -59,6 +61,18 @@ def test_a_fault_shows_before_any_state_holds_it(copied):
     assert frame.snapshot.gpus[3].trouble is not None
 
 
+@piloted
+async def test_a_capture_brings_its_incidents_and_its_last_hour(story, copied):
+    history, then = read_history(copied, NOW), story.frame()
+    async with dashboard(SavedFeed(then.snapshot, then.report, history)) as operator:
+        assert "1 ✖ FAIL OPEN" in await operator.press("4")
+        await operator.press("a")
+        assert "saved evidence cannot be changed" in await operator.enter("")
+        assert "Temperature (C)  last 53" in await operator.press("5")
+        await operator.press("3", "m")
+        assert operator.row("GPU 5") == "GPU 5" + " 6" * 18
+
+
 def test_roll_ups_stand_in_for_samples_that_have_expired(story, tmp_path):
     frame, path = story.frame(START), str(tmp_path / "old.db")
     snapshot = replace(frame.snapshot, gpus=frame.snapshot.gpus[:1], nics=())
@@ -104,5 +118,7 @@ async def test_it_follows_a_running_agent(node):
             node.set("gpu 2", temperature_c=66).xid(2, 48, ago=0).update()
             await operator.sees("FAIL GPU 2: Xid 48")
             await operator.sees("66C")
+            assert agent.run("pause").returncode == 0
+            await operator.sees("Not current: the agent is paused")
             assert agent.stop() == 0
-            await operator.sees("STALE")
+            await operator.sees("Not current: the recording ended")

@@ -18,6 +18,14 @@ from nodevet.tui.feeds.saved import SavedFeed
 from nodevet.tui.ink import Command, clip, fit, plain, say, width_of
 from nodevet.tui.palette import as_ascii
 from nodevet.tui.ring import Ring
+from nodevet.tui.shown import Shown
+from nodevet.tui.views.device import Device
+from nodevet.tui.views.fabric import Fabric
+from nodevet.tui.views.incidents import Incidents
+from nodevet.tui.views.overview import Overview
+from nodevet.tui.views.processes import Processes
+from nodevet.tui.views.topology import Topology
+from tests.corpus import cases
 from tests.evidence.state.saved import SAMPLES
 from tests.tui.driving import dashboard, piloted
 from tests.tui.nodes import NOW, Story, lost_gpu
@@ -116,6 +124,17 @@ async def test_saved_evidence_is_one_moment(name, seen):
     assert seen in screens[0]
     assert "no past to chart" in screens[4]
     assert "nothing to rewind" in screens[-2]
+
+
+@pytest.mark.parametrize("case", [*cases("state/*"), *cases("topology/*")])
+def test_every_screen_draws_real_evidence(case):
+    shown = Shown(saved(case.input).frame(), None)
+    for view in (Overview(), Topology(), Fabric(), Incidents(), Device(), Processes()):
+        for command in (Command("choose"), Command("move", 1), Command("mode")):
+            assert 0 < len(view.lines(shown, 80, 20)) <= 20
+            view.obey(command, shown)
+    text = "\n".join(map(plain, Overview().lines(shown, 160, 60)))
+    assert all(finding.summary[:60] in text for finding in shown.problems[:1])
 
 
 @pytest.mark.parametrize(

@@ -23,6 +23,13 @@ async def test_a_small_terminal_shows_the_verdict_the_worst_finding_and_every_gp
 
 
 @piloted
+async def test_of_two_failures_the_one_with_the_more_drastic_cure_leads():
+    async with dashboard(Story(changes=[LINK_CUT], lost=7)) as operator:
+        assert operator.lines[1].startswith(" ✖ FAIL GPU 7: ")
+        assert operator.lines[1].endswith("+1 more")
+
+
+@piloted
 async def test_tab_turns_help_closes_the_theme_changes_and_q_quits():
     async with dashboard(Story()) as operator:
         assert "[2 Topology]" in await operator.press("tab")

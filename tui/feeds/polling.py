@@ -155,7 +155,8 @@ class PollingFeed:
     def _follow_log(self) -> None:
         if news := self._log.news:
             self._picture.urgent = True
-            self._picture.refresh.update(_DOUBTED_AFTER_NEWS)
+            if news != {Kind.XID}:  # These come in storms, and say nothing of sysfs.
+                self._picture.refresh.update(_DOUBTED_AFTER_NEWS)
             if Kind.DRIVER_LOAD in news:
                 self._crew.renew_driver()
             news.clear()

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from nodevet.model.gpu import LinkState, NvLink
 from nodevet.model.metrics import Series
 from nodevet.model.reading import Missing, Why, is_missing, value_or
+from nodevet.report.page import name_range
 from nodevet.tui.figures import count, traffic
 from nodevet.tui.ink import Command, Line, Span, fit, heading, say
 from nodevet.tui.shown import GpuRow, Shown
@@ -38,7 +39,7 @@ def _traffic(shown: Shown, row: GpuRow, link: NvLink) -> tuple[str, str]:
 
 
 def _errors(shown: Shown, row: GpuRow, link: NvLink) -> tuple[str, str]:
-    if not link.is_up:
+    if not link.is_up and not isinstance(link.state, Missing):
         return _state(shown, row, link)
     if isinstance(link.errors, Missing):
         return ("-", "dim") if link.errors.why is Why.UNSUPPORTED else ("?", "unknown")
@@ -87,6 +88,8 @@ class Fabric(View):
 
 
 def _why_none(shown: Shown) -> str:
+    if dead := [row.label for row in shown.gpus if shown.has_finding(row, "nvlink.down")]:
+        return f"No link is up on {name_range(dead)}."
     for row in shown.gpus:
         reading = row.gpu.nvlinks if row.gpu.trouble is None else row.gpu.trouble
         if isinstance(reading, Missing) and not is_missing(reading, Why.UNSUPPORTED):
@@ -106,7 +109,8 @@ def _heat_map(shown: Shown, numbers: list[int], cell: Cell, width: int) -> list[
         line = fit(say(f" {row.label}", "bold", Command("device", row.key)), left)
         reading = row.gpu.nvlinks if row.gpu.trouble is None else row.gpu.trouble
         if isinstance(reading, Missing):
-            lines.append(line + say(f" {reading.why.value.upper()}: {reading.detail}", "unknown"))
+            style = {Why.LOST: "fail", Why.UNSUPPORTED: "dim"}.get(reading.why, "unknown")
+            lines.append(line + say(f" {reading.why.value.upper()}: {reading.detail}", style))
             continue
         links = {link.index: link for link in reading}
         for number in numbers:

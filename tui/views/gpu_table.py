@@ -44,7 +44,7 @@ def nvlinks_up(shown: Shown, row: GpuRow) -> Line:
     if isinstance(links := row.gpu.nvlinks, Missing):
         return absent(links)
     if not links:
-        return say("n/a", "dim")
+        return say("0", "fail") if shown.has_finding(row, "nvlink.") else say("n/a", "dim")
     if any(isinstance(link.state, Missing) for link in links):
         return say(f"?/{len(links)}", "unknown")
     up = sum(link.is_up for link in links)
@@ -52,6 +52,8 @@ def nvlinks_up(shown: Shown, row: GpuRow) -> Line:
 
 
 def _pcie(shown: Shown, row: GpuRow) -> Line:
+    if isinstance(row.gpu.pcie_width, Missing):
+        return absent(row.gpu.pcie_width)
     style = "warn" if shown.has_finding(row, "pcie.") else ""
     generation = figure(row.gpu.pcie_generation, "Gen{}".format, style)
     return generation + figure(row.gpu.pcie_width, " x{}".format, style)
@@ -68,6 +70,12 @@ def _ecc(gpu: Gpu) -> Line:
     )
 
 
+def _name(row: GpuRow) -> Line:
+    """As the findings name it, where the evidence gives no index."""
+    by_address = row.gpu.index is None and isinstance(row.gpu.pci, str) and row.gpu.source
+    return say(row.gpu.label if by_address else row.label, "bold")
+
+
 def _trouble(row: GpuRow) -> Line | None:
     if (trouble := row.gpu.trouble) is None:
         return None
@@ -80,7 +88,7 @@ def gpu_table(shown: Shown, width: int) -> list[Line]:
 
     def history(row: GpuRow) -> Line:
         points = shown.frame.recent.get(Series(SPARKLINE, row.key), ())
-        return sparkline(points, shown.snapshot.time or 0, spark)
+        return sparkline(points, shown.snapshot.time or 0, spark) if shown.has_past else []
 
     def heat(row: GpuRow) -> Line:
         hot = shown.has_finding(row, "gpu.temp", "gpu.thermal", "gpu.hotter")
@@ -90,7 +98,7 @@ def gpu_table(shown: Shown, width: int) -> list[Line]:
         return lambda row: cell(row.gpu)
 
     columns: list[tuple[Column, Callable[[GpuRow], Line]]] = [
-        (Column("GPU", 5, most=16), lambda row: say(row.label, "bold")),
+        (Column("GPU", 5, most=16), _name),
         (Column("health", 6), shown.health),
         (Column("util", 4, True), of(lambda g: figure(g.utilization_percent, "{:.0f}%".format))),
         (Column("", 10, spare=5), of(lambda g: bar(g.utilization_percent, 100, 10))),

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from nodevet.model.events import Event, Kind
-from nodevet.model.findings import Finding
+from nodevet.model.findings import Finding, Severity
 from nodevet.model.reading import Missing, value_or
 from nodevet.report import topo_words
 from nodevet.report.as_text import group_alike
@@ -26,8 +26,9 @@ class Overview(View):
 
     def draw(self, shown: Shown, width: int, height: int) -> Sheet:
         self.offer(len(shown.gpus) + len(shown.ports))
-        roomy = height >= len(shown.gpus) + len(shown.ports) + 16
-        gap: list[Line] = [[]] * roomy
+        spare = height - len(shown.gpus) - len(shown.ports)
+        roomy = spare >= 15
+        gap: list[Line] = [[]] * (spare >= 22)
         body = [*gap, heading("GPUs", width, _census(shown))] if roomy else []
         cursor_line = len(body) + 1 + self.cursor
         body += self._gpus(shown, width)
@@ -81,14 +82,16 @@ def _host(shown: Shown, named: bool) -> Line:
     host = shown.snapshot.host
     total, free = host.memory_total_bytes, host.memory_available_bytes
     used = total - free if isinstance(total, int) and isinstance(free, int) else None
-    parts = {row.label for row in shown.gpus} | {row.label for row in shown.ports}
-    others = [each for each in shown.problems if each.subject.device not in parts]
+    ported = [each for row in shown.ports for each in shown.findings_on(row.label, row.pci)]
+    others = [
+        f for f in shown.problems if f not in ported and not f.subject.device.startswith("GPU")
+    ]
     facts = [
         say("host", "bold") if named else [],
         severity_mark(others[0].severity) + say(f" {others[0].subject.device}") if others else [],
         [] if used is None else say("memory ", "dim") + share(used, total, "G", GIB),
         *(
-            say(f"{disk.mount} ", "dim") + say(f"{disk.free_bytes / GIB:.0f}G free")
+            say(f"disk {disk.mount} ", "dim") + say(f"{disk.free_bytes / GIB:.0f}G free")
             for disk in value_or(shown.snapshot.disks, ())[:2]
             if isinstance(disk.free_bytes, int)
         ),
@@ -102,7 +105,8 @@ def _host(shown: Shown, named: bool) -> Line:
 
 
 def _findings(shown: Shown) -> Iterator[Line]:
-    groups = group_alike(shown.report.findings)
+    harmless = (each for each in shown.report.findings if each.severity is Severity.INFO)
+    groups = group_alike([*shown.problems, *harmless])
     for group in groups[:_MOST_GROUPS]:
         first: Finding = group[0]
         devices = name_range(each.subject.device for each in group)

@@ -1,5 +1,6 @@
 """Incidents, findings and log lines as entries of one timeline, and each as text for a ticket."""
 
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from nodevet.tui.shown import GpuRow, PortRow, Shown
 from nodevet.tui.views.overview import event_text, event_time
 
 _MOST_EVENTS = 300
+_WORD = re.compile(r"(?:gpu|xid) [0-9]+|\S+")  # GPU 1 is one word, and is not GPU 12.
 
 
 class Entry(NamedTuple):
@@ -46,9 +48,10 @@ class Entry(NamedTuple):
         about = f"{lead.rule} {lead.severity.value}" if lead else "log"
         number = f"#{self.incident.id}" if self.incident else ""
         text = f"{number} {self.device} {self.state} {about} {self.summary}".lower()
-        # "gpu 3" names one device, and is not two words to look for.
-        wanted = words.lower().replace("gpu ", "gpu\0").replace("xid ", "xid\0").split()
-        return all(word.replace("\0", " ").strip() in text for word in wanted)
+        return all(
+            re.search(re.escape(word) + "(?![0-9])" * word[-1].isdigit(), text)
+            for word in _WORD.findall(words.lower())
+        )
 
 
 def entries_of(shown: Shown) -> list[Entry]:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from nodevet.model.findings import Finding, Severity
 from nodevet.model.pci import Role
+from nodevet.model.reading import UNTOLD
 from nodevet.report import topo_words as words
 from nodevet.report.topo_outline import Branch, Kind, outline
 from nodevet.topology.graph import Part, PathClass
@@ -142,11 +143,11 @@ class Topology(View):
         label = branch.part.label if branch.part else ""
         on_path = (label or branch.address) in crossed
         if lead and _pcie_fault(row):
-            line = say(lead[:-1], "rule") + say("╳", "fail")  # noqa: RUF001
+            line = say(lead[:-1], "dim") + say("╳", "fail")  # noqa: RUF001
         elif lead and on_path:
-            line = say(lead[:-1], "rule") + say("●", "heading")
+            line = say(lead[:-1], "dim") + say("●", "heading")
         else:
-            line = say(lead, "rule")
+            line = say(lead, "dim")
         style = "dim" if branch.kind in (Kind.SWITCH, Kind.ROOT_PORT) else "bold"
         style = "heading" if on_path or not lead else style
         style = row.findings[0].severity.value if row.findings else style
@@ -182,6 +183,8 @@ def _links(shown: Shown, row: _Row, wide: bool) -> Line:
             line += fit(nvlinks_up(shown, gpu), 6 + 2 * wide)
             return line + _flow(shown.nvlink_rate(gpu), unit)
     for port in (each for each in shown.ports if part and each.nic.name == part.label):
+        if port.port.state == UNTOLD and port.nic.trouble is None:
+            continue
         state = port_state(shown, port)
         state = state if wide else [s._replace(text=s.text.replace(" Gb/s", "Gb")) for s in state]
         line += _wire("─", shown.has_finding(port, "ib."), "port " * wide)
