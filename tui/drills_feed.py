@@ -7,8 +7,10 @@ from collections.abc import Callable, Sequence
 from msgspec.structs import replace
 
 from nodevet.agent.service.periods import COUNTERS_S
+from nodevet.checks.engine import judge
 from nodevet.model.metrics import Series, gpu_key, samples_of
 from nodevet.model.reading import value_or
+from nodevet.rules.settings import Settings
 from nodevet.sim.live import LiveNode
 from nodevet.sim.scenario import load_scenario
 from nodevet.tui.counters import SPARKLINE
@@ -17,21 +19,25 @@ from nodevet.tui.feed import RECENT_S, RISE_S, Frame, Points
 from nodevet.tui.ring import Ring
 
 Clock = Callable[[], float]
-_DEMO_PAST_S = 1800  # Each minute of it delays the first frame by about 5 ms.
+_DEMO_PAST_S = 1800
 _MOST_POINTS = 200
 _STEPS_S = (2, 5, 10, 20, 60, 300, 3600)
 _CHARTS_KEPT = 8
 
 
-def demo_feed(clock: Clock = time.time) -> "SimulatedFeed":
-    return SimulatedFeed(LiveNode(load_scenario("demo-live")), "demo", clock, _DEMO_PAST_S)
+def demo_feed(clock: Clock | None = None) -> "SimulatedFeed":
+    """By the real clock somebody is waiting, so the first frame does not wait for the past."""
+    node = LiveNode(load_scenario("demo-live"))
+    return SimulatedFeed(node, "demo", clock or time.time, _DEMO_PAST_S, hurried=clock is None)
 
 
 class SimulatedFeed:
     live = True
 
-    def __init__(self, node: LiveNode, name: str, clock: Clock, past_s: float) -> None:
-        self.name, self._clock = name, clock
+    def __init__(
+        self, node: LiveNode, name: str, clock: Clock, past_s: float, hurried: bool = False
+    ) -> None:
+        self.name, self._clock, self._hurried = name, clock, hurried
         self.replay = Replay(node, math.floor(clock()), past_s)
         self._now_s = 0
         self._charts: dict[tuple[Series, ...], dict[int, list[float | None]]] = {}
@@ -41,10 +47,15 @@ class SimulatedFeed:
         if at is None:
             # It stands still while the clock that was set back catches up.
             self._now_s = max(self._now_s, math.floor(self._clock() - replay.origin))
-        replay.advance(self._now_s)
         wanted_s = self._now_s if at is None else math.floor(at - replay.origin)
         at_s = max(min(wanted_s, self._now_s), replay.first_s)
-        snapshot, report = replay.snapshot(at_s), replay.report(at_s)
+        snapshot = replay.snapshot(at_s)
+        if self._hurried and at is None:
+            report = judge(snapshot, Settings())
+        else:
+            replay.advance(self._now_s)
+            report = replay.report(at_s)
+        self._hurried = False
         ring = Ring()  # With the two earlier moments that its rises and its rates need.
         for back_s in (RISE_S, COUNTERS_S + 1):  # Only a longer standstill counts as idle.
             ring.add(replay.snapshot(at_s - back_s), report)

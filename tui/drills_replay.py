@@ -88,10 +88,10 @@ class Replay:
     def acknowledge(self, number: int, note: str, now_s: float) -> None:
         from nodevet.agent.store.incident_rows import Ack, acknowledged
 
+        self.advance(now_s)
         before = next((each for each in self.incidents if each.id == number), None)
         if before is None:
             raise InputError(f"there is no incident {number}")
-        self.advance(now_s)
         after = acknowledged(before, Ack(number, self.origin + now_s, "you", note))
         closed = before.closed is None and after.closed is not None
         self._keep([Change("closed" if closed else "updated", after)], now_s)

@@ -1,5 +1,6 @@
 """Changes that add to a reading, at once or little by little."""
 
+import math
 from typing import Any
 
 from msgspec.structs import replace
@@ -50,6 +51,6 @@ def _sum(reading: Any, amount: Any, share: float, name: str) -> Any:
     if isinstance(amount, dict) and name == "errors":
         require_known(amount, dict(reading), "scenario", "add.errors")
         return tuple((key, _sum(n, amount.get(key, 0), share, key)) for key, n in reading)
-    if type(reading) not in (int, float) or type(amount) not in (int, float):
+    if not {type(reading), type(amount)} <= {int, float} or not math.isfinite(amount):
         raise InputError(f"scenario: cannot add {amount!r} to {name}", help="add takes numbers")
     return max(type(reading)(0), reading + type(reading)(amount * share))

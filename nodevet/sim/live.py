@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from nodevet.model.errors import InputError
 from nodevet.model.gpu import ClockReason, Gpu, GpuProcess, LinkState, NvLink
 from nodevet.model.history import Workload
 from nodevet.model.metrics import gpu_key
@@ -38,6 +39,8 @@ class LiveNode:
     """Times are in seconds from the scenario's start, and negative before it."""
 
     def __init__(self, scenario: Scenario, seed: int = 0) -> None:
+        if any("pci" in change.set for change in scenario.changes):
+            raise InputError("a live node knows its parts by their addresses, so pci cannot be set")
         self.scenario, self._seed = scenario, seed
         self._healthy = healthy_node(scenario.node)
         self._idle = value_or(self._healthy.gpus, ())
@@ -178,8 +181,8 @@ class LiveNode:
         }
 
     def _process(self, gpu: Gpu, run: Run, memory_bytes: int) -> GpuProcess:
-        number, job = gpu.index or 0, run.job
-        nodes = [node for node in value_or(self._healthy.numa_nodes, ()) if node.cpus]
+        number, job, spec = gpu.index or 0, run.job, self.scenario.node
+        nodes = value_or(self._healthy.numa_nodes, ())[: spec.sockets * spec.numa_per_socket]
         home = value_or(self._numa[str(gpu.pci)], 0)
         node = nodes[(home + len(nodes) // 2 * (number in job.misplaced)) % len(nodes)]
         return GpuProcess(

@@ -13,7 +13,7 @@ from nodevet.rules.user_toml import convert_table, read_toml, require_known, req
 SCENARIO_VERSION = 1
 _FOLDER = os.path.join(os.path.dirname(__file__), "scenarios")
 _Count = Annotated[int, Meta(ge=0, le=64)]
-_Some = Annotated[int, Meta(ge=1, le=512)]
+_Seconds = Annotated[float, Meta(ge=-1e7, le=1e7)]
 
 
 class NodeSpec(Struct, frozen=True, kw_only=True):
@@ -22,7 +22,7 @@ class NodeSpec(Struct, frozen=True, kw_only=True):
     product: str = "Simulated server"
     virtual: bool = False  # A guest sees a flat PCI bus with no NUMA nodes.
     sockets: Annotated[int, Meta(ge=1, le=8)] = 2
-    cpus_per_socket: _Some = 16
+    cpus_per_socket: Annotated[int, Meta(ge=1, le=512)] = 16
     numa_per_socket: Annotated[int, Meta(ge=1, le=8)] = 1
     driver: str = "570.86.15"
 
@@ -83,7 +83,7 @@ class Job(Struct, frozen=True, kw_only=True):
     pid: int = 0  # Each process adds its GPU's number. 0 leaves it to the seed.
     gpus: tuple[int, ...] = ()  # Empty for all.
     misplaced: tuple[int, ...] = ()  # The GPUs whose process is bound to the wrong socket.
-    start_s: float = -2 * 86400
+    start_s: _Seconds = -2 * 86400
     end_s: float = math.inf
 
 

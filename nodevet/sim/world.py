@@ -126,9 +126,9 @@ class World:
             field, named = INNER[inner[0]][0], _inner(part, inner, change)
             members = tuple(
                 _changed(each, change.set) if each in named else each
-                for each in getattr(part, field)
+                for each in value_or(getattr(part, field), ())
             )
-            new = replace(part, **{field: members})
+            new = replace(part, **{field: members}) if members else part
         else:
             new = None if change.unlist or change.remove else _changed(part, change.set)
         self._rewrite(section, lambda each: new if each is part else each)

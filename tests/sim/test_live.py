@@ -118,6 +118,8 @@ def test_a_switch_can_lose_its_links_and_stay_on_the_bus():
         ({"part": "nvswitch 1 links"}, "can only be removed"),
         ({"part": "gpu 1", "set": {"temperature_c": "hot"}}, "temperature_c cannot be 'hot'"),
         ({"part": "gpu 1", "set": {"power_w": {"missing": "gone"}}}, "power_w cannot be"),
+        ({"part": "gpu 1", "set": {"pci": "0000:01:00.0"}}, "pci cannot be set"),
+        ({"part": "gpu 1", "add": {"power_w": float("nan")}}, "cannot add nan"),
         ({"part": "gpu 1", "add": {"name": 1}}, "cannot add 1 to name"),
         ({"part": "gpu 1 link 1", "add": {"errors": {"cr": 1}}}, "unknown key add.errors.cr"),
         ({"part": "gpu 1 slot", "add": {"width": 1}}, "add cannot be used"),

@@ -66,6 +66,14 @@ def test_the_demo_has_a_past_with_its_incidents(clock):
     assert [(w.user, w.slurm_job) for w in memory.workloads] == [("ada", "48211")]
 
 
+def test_the_first_frame_has_the_verdict_and_the_second_has_the_past():
+    feed = demo_feed()
+    first, second = feed.frame(), feed.frame()
+    assert first.report.findings[0].summary == second.report.findings[0].summary
+    assert (first.report.verdict, first.incidents) == (Verdict.FAIL, ())
+    assert "xid.fault" in {each.finding.rule for each in second.incidents}
+
+
 def test_rewinding_shows_the_node_as_it_was(clock):
     feed = demo_feed(clock)
     present = feed.frame()
