@@ -66,6 +66,9 @@ def busy_node(folder: Path) -> Rig:
             "Temperature:0": "~60 4",
             "MEMORY_TEMP:0": "~65 4",
             "ClockInfo:1": "~1900 80",
+            "PowerManagementLimit": "700000",
+            **dict.fromkeys(("PcieThroughput:0", "PcieThroughput:1"), "~1000 1000"),
+            **dict.fromkeys(("EncoderUtilization", "DecoderUtilization"), "0 1000"),
         }
         for link in range(18):
             moving |= {f"NVLINK_THROUGHPUT_DATA_{way}:{link}": "+9000000" for way in ("TX", "RX")}

@@ -286,6 +286,11 @@ NUMBER_OF(NvLinkState, unsigned, nvmlEnableState_t)
 NUMBER_OF(NvLinkRemoteDeviceType, unsigned, nvmlIntNvLinkDeviceType_t)
 PAIR(EccMode, nvmlEnableState_t)
 PAIR(MigMode, unsigned)
+/* Only the peers in the benchmarks ask for these. */
+NUMBER(PowerManagementLimit, unsigned)
+NUMBER_OF(PcieThroughput, nvmlPcieUtilCounter_t, unsigned)
+PAIR(EncoderUtilization, unsigned)
+PAIR(DecoderUtilization, unsigned)
 
 static nvmlReturn_t fill_pci(nvmlPciInfo_t *pci, const long long *n) {
     *pci = (nvmlPciInfo_t){.domain = n[0], .bus = n[1], .device = n[2], .pciDeviceId = n[3]};
