@@ -31,6 +31,12 @@ _SYMPTOMS = (
     "pcie.uplink",
     "ib.flapping",
 )
+_TOTAL_OF = {
+    "nvlink.error-rate": "nvlink.errors",
+    "ib.error-rate": "ib.errors",
+    "ib.flapping": "ib.errors",
+    "pcie.replay-rate": "pcie.replays",
+}
 _RESTATES = ("baseline.degraded", "baseline.missing", "gpu.recovery-action")
 
 
@@ -46,6 +52,7 @@ def fold_by_cause(findings: Findings, node: Node) -> Findings:
             _ports,
             _counts,
             _absent_part,
+            _totals,
             _same_part,
         ):
             serious = fold(serious, node)
@@ -196,6 +203,17 @@ def _absent_part(findings: Findings, node: Node) -> Findings:
         return cause.severity is Severity.FAIL and effect.rule in rules
 
     return each_cause(findings, ["baseline.missing"], explains)
+
+
+def _totals(findings: Findings, node: Node) -> Findings:
+    """A counter that is growing says more than its total does."""
+
+    def explains(cause: Finding, effect: Finding) -> bool:
+        return (
+            effect.rule == _TOTAL_OF[cause.rule] and effect.subject.device == cause.subject.device
+        )
+
+    return each_cause(findings, _TOTAL_OF, explains)
 
 
 def _same_part(findings: Findings, node: Node) -> Findings:

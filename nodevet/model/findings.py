@@ -92,7 +92,7 @@ class Finding(Struct, frozen=True, kw_only=True):
     advice: str
     note: str = ""
     host: str | None = None
-    related: tuple["Finding", ...] = ()  # What this fault caused, or else shares its part with.
+    related: "tuple[Finding, ...]" = ()  # What this fault caused, or else shares its part with.
 
 
 class NotChecked(Struct, frozen=True, kw_only=True):

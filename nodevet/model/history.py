@@ -41,7 +41,7 @@ class Incident(Struct, frozen=True, kw_only=True, omit_defaults=True):
     logged: tuple[float, int] | None = None  # Its newest log line's uptime, and the line count.
     acknowledged_by: str = ""
     note: str = ""
-    workloads: tuple["Workload", ...] = ()
+    workloads: "tuple[Workload, ...]" = ()
 
 
 class Workload(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -163,3 +163,9 @@ def test_congestion_warns_only_where_one_port_waits_more_than_the_rest():
     assert node.judge().statuses["ib.congestion"] is Status.PASS
     node.move("ib.transmit_wait", lambda n: n * 2 * 10**9, "mlx5_2")
     assert node.problems() == [("ib.congestion", "warn", "mlx5_2")]
+
+
+def test_a_growing_counter_and_its_total_are_one_finding():
+    node = Watched(("nic mlx5_2 port 1", {"errors": {"symbol_error": 5000}}))
+    node.move("ib.errors", lambda n: n * 70, "mlx5_2", "symbol_error")
+    assert node.problems() == [("ib.error-rate", "warn", "mlx5_2")]
