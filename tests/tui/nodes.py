@@ -1,5 +1,7 @@
 """Ten minutes of a simulated node, judged by the real checks and held in a real ring."""
 
+import functools
+
 from msgspec.structs import replace
 
 from nodevet.agent.simulated import snapshot_of
@@ -90,5 +92,6 @@ class Story:
         pass
 
 
-def lost_gpu(**options):
-    return Story(changes=[FALLS_OFF], lost=3, **options)
+@functools.cache
+def lost_gpu():
+    return Story(changes=[FALLS_OFF], lost=3)

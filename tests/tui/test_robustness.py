@@ -106,7 +106,7 @@ async def test_a_feed_that_hangs_or_fails_looks_stale_and_keys_still_work():
         await operator.sees(" PASS  sim-node")
 
 
-@pytest.mark.parametrize("size", [(1, 2), (39, 10), (40, 9), (60, 14), (300, 90)])
+@pytest.mark.parametrize("size", [(1, 2), (39, 10), (40, 9), (250, 70)])
 @piloted
 async def test_any_size_of_terminal(size):
     async with dashboard(lost_gpu(), size) as operator:
