@@ -48,7 +48,8 @@ def build_app(arguments: Sequence[str] = ()) -> typer.Typer:
             app.add_typer(command, name=name)
         else:
             settings = {"allow_interspersed_args": name not in _RUNS_ANOTHER_PROGRAM}
-            app.command(name, context_settings=settings)(command)
+            summary = command.__doc__.partition("\n")[0]  # The default is cut to one line.
+            app.command(name, context_settings=settings, short_help=summary)(command)
     return app
 
 
