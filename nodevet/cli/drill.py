@@ -1,5 +1,7 @@
 """nodevet drill"""
 
+import io
+import select
 import signal
 import sys
 from collections.abc import Callable
@@ -19,6 +21,7 @@ T = TypeVar("T")
 _RANDOM_SEEDS = 10_000
 _LONGEST_ANSWER = 1000
 _UNDELIVERED = 1
+_SIGNAL_WAIT_S = 0.2
 
 
 def drill(
@@ -173,7 +176,7 @@ def _ask(what: str, understand: Callable[[str], T]) -> T | None:
     while sys.stdin is not None:
         if person := sys.stdin.isatty():
             print(f"{what}? ", end="", file=sys.stderr, flush=True)
-        if not (line := sys.stdin.buffer.readline(_LONGEST_ANSWER)):
+        if not (line := _next_line(sys.stdin.fileno())):
             break
         try:
             if words := line.decode("utf-8-sig", "replace").strip():
@@ -183,3 +186,12 @@ def _ask(what: str, understand: Callable[[str], T]) -> T | None:
                 raise
             console.tell(f"{error}; {error.help}")
     return None
+
+
+def _next_line(descriptor: int) -> bytes:
+    # A signal that lands on another thread, or just before a read, does not end that read.
+    while not select.select([descriptor], [], [], _SIGNAL_WAIT_S)[0]:
+        pass
+    # Unbuffered, so that the next line stays where select can see it.
+    with io.FileIO(descriptor, closefd=False) as stream:
+        return stream.readline(_LONGEST_ANSWER)
