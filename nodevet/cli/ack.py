@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from nodevet.cli import console
-from nodevet.cli.incidents import DatabaseOption, DatabaseRootOption, JsonOption
-from nodevet.cli.live_options import ConfigOption
+from nodevet.cli.incidents import DatabaseRootOption
+from nodevet.cli.live_options import ConfigOption, DatabaseOption, JsonOption
 
 
 def ack(

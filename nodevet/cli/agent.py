@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from nodevet.cli.live_options import (
-    DEFAULT_CONFIG,
     DEFAULT_TIMEOUT_S,
     ConfigOption,
     RootOption,
+    default_config,
     load_settings,
     open_root,
 )
@@ -79,6 +79,6 @@ def agent(
 def load_service(config: str | None, tree: "DirectoryTree") -> "ServiceConfig":
     from nodevet.rules.service_config import ServiceConfig, load_service_config
 
-    if config is None and tree.exists(DEFAULT_CONFIG):
-        config = tree.path(DEFAULT_CONFIG)
+    if config is None:
+        config = default_config(tree)
     return ServiceConfig() if config is None else load_service_config(config)

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from nodevet.cli import console
-from nodevet.cli.incidents import DatabaseOption, DatabaseRootOption, JsonOption, past_time
-from nodevet.cli.live_options import ConfigOption
+from nodevet.cli.incidents import DatabaseRootOption, past_time
+from nodevet.cli.live_options import ConfigOption, DatabaseOption, JsonOption
 from nodevet.model.errors import InputError
 
 if TYPE_CHECKING:

@@ -6,18 +6,13 @@ from typing import Annotated
 import typer
 
 from nodevet.cli import console
-from nodevet.cli.live_options import ConfigOption
+from nodevet.cli.live_options import ConfigOption, DatabaseOption, JsonOption
 from nodevet.cli.times import parse_time
 from nodevet.model.errors import InputError
 
-DatabaseOption = Annotated[
-    str | None,
-    typer.Option(metavar="FILE", help="The agent's database, if it is not in the usual place."),
-]
 DatabaseRootOption = Annotated[
     str | None, typer.Option(metavar="DIR", help="Look for the config and the database under DIR.")
 ]
-JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 def past_time(text: str, now: float, option: str) -> float:

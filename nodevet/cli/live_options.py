@@ -38,6 +38,7 @@ DatabaseOption = Annotated[
     str | None,
     typer.Option(metavar="FILE", help="The agent's database, if it is not in the usual place."),
 ]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 TimeoutOption = Annotated[
     float, typer.Option(metavar="S", help="Give up on readings after this many seconds.")
 ]
@@ -58,12 +59,16 @@ def open_root(root: str | None, timeout: float) -> "DirectoryTree":
     return DirectoryTree(root or "/")
 
 
+def default_config(tree: "DirectoryTree") -> str | None:
+    return tree.path(DEFAULT_CONFIG) if tree.exists(DEFAULT_CONFIG) else None
+
+
 def load_settings(config: str | None, tree: "DirectoryTree | None") -> "Settings":
     """The default config belongs to the node under `tree`, and to no other evidence."""
     from nodevet.rules.settings import Settings
 
-    if config is None and tree is not None and tree.exists(DEFAULT_CONFIG):
-        config = tree.path(DEFAULT_CONFIG)
+    if config is None and tree is not None:
+        config = default_config(tree)
     if config is None:
         return Settings()
     from nodevet.rules.config import load_config

@@ -14,6 +14,7 @@ from nodevet.cli.exits import Format, exit_code
 from nodevet.cli.live_options import (
     DEFAULT_TIMEOUT_S,
     ConfigOption,
+    JsonOption,
     RootOption,
     TimeoutOption,
     open_root,
@@ -57,7 +58,7 @@ def place(
     numa_as_socket: Annotated[
         bool, typer.Option("--numa-as-socket", help="Slurm counts each NUMA node as a socket.")
     ] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: JsonOption = False,
     timeout: TimeoutOption = DEFAULT_TIMEOUT_S,
     config: ConfigOption = None,
     root: RootOption = None,

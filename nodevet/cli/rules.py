@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from nodevet.cli import console
-from nodevet.cli.live_options import load_settings
+from nodevet.cli.live_options import JsonOption, load_settings
 
 if TYPE_CHECKING:
     from nodevet.rules.rule_docs import RuleDoc
@@ -24,7 +24,7 @@ def all_rule_docs(config: str | None) -> "dict[str, RuleDoc]":
 
 
 def rules(
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: JsonOption = False,
     config: SiteConfigOption = None,
 ) -> None:
     """List every rule, with its usual severity."""

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple
 import typer
 
 from nodevet.cli import console
-from nodevet.cli.live_options import DEFAULT_CONFIG, load_settings, open_root
+from nodevet.cli.live_options import default_config, load_settings, open_root
 from nodevet.model.errors import InputError
 
 if TYPE_CHECKING:
@@ -100,7 +100,7 @@ def database_of(tree: "DirectoryTree", db: str | None, config: str | None = None
 
     if db is not None and not os.path.exists(db):
         raise InputError(f"--db: {db} does not exist", help="nodevet agent creates it")
-    config = config or (tree.path(DEFAULT_CONFIG) if tree.exists(DEFAULT_CONFIG) else None)
+    config = config or default_config(tree)
     if db is None and config is not None:
         from nodevet.rules.service_config import load_service_config
 

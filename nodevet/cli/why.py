@@ -8,8 +8,14 @@ from typing import Annotated
 import typer
 
 from nodevet.cli import console
-from nodevet.cli.incidents import DatabaseOption, DatabaseRootOption, JsonOption, past_time
-from nodevet.cli.live_options import DEFAULT_CONFIG, ConfigOption, load_settings
+from nodevet.cli.incidents import DatabaseRootOption, past_time
+from nodevet.cli.live_options import (
+    DEFAULT_CONFIG,
+    ConfigOption,
+    DatabaseOption,
+    JsonOption,
+    load_settings,
+)
 from nodevet.model.errors import InputError
 
 _DEFAULT_SPAN_S = 3600
