@@ -64,6 +64,8 @@ def judge(
         statuses=statuses,
         profile=" and ".join(profile.name for profile in node.profiles) or None,
         inputs=snapshot.inputs,
+        probes=snapshot.probes,
+        load=snapshot.load,
         ignored=tuple(sorted(node.ignored)),
     )
 

@@ -33,6 +33,7 @@ def combine(reports: Sequence[Report]) -> Report:
             for rule in dict.fromkeys(rule for report in reports for rule in report.statuses)
         },
         ignored=tuple(sorted({name for report in reports for name in report.ignored})),
+        probes=tuple(replace(run, host=r.host) for r in reports for run in r.probes),
         inputs=tuple(dict.fromkeys(each for report in reports for each in report.inputs)),
     )
 

@@ -49,6 +49,10 @@ class Thresholds(Struct, frozen=True, kw_only=True):
     chassis_event_hours: Count
     bar1_mib: Count
     memlock_mib: Count
+    probe_sibling_percent: Percent
+    probe_failing_percent: Percent
+    probe_link_percent: Percent
+    probe_decline_percent: Percent
 
 
 class Ignore(Struct, frozen=True, kw_only=True):

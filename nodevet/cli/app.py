@@ -18,6 +18,7 @@ COMMANDS = {
     "topo": "topo",
     "baseline": "baseline",
     "place": "place",
+    "probe": "probe",
     "agent": "agent",
     "pause": "pause",
     "resume": "pause",
@@ -28,6 +29,8 @@ COMMANDS = {
     "drill": "drill",
     "service": "service",
     "top": "top",
+    "slurm": "slurm",
+    "fleet": "fleet",
 }
 _RUNS_ANOTHER_PROGRAM = ("place",)  # Options after its first argument are that program's.
 

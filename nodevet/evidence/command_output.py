@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from nodevet.evidence import ipmi, state, wiring
+from nodevet.evidence import ipmi, probes, state, wiring
 from nodevet.evidence.decode import Block
 from nodevet.evidence.limits import MAX_COMMAND_OUTPUT, MIB, OverLimit, in_mib
 from nodevet.evidence.logs.wrappers import is_log_line
 from nodevet.evidence.pieces import Format, Line, Piece, Text
 
-FORMATS: tuple[Format, ...] = (*state.FORMATS, *wiring.FORMATS, *ipmi.FORMATS)
+FORMATS: tuple[Format, ...] = (*state.FORMATS, *wiring.FORMATS, *ipmi.FORMATS, *probes.FORMATS)
 MARKS = tuple(dict.fromkeys(mark for each in FORMATS for mark in each.marks))
 _REACH = 4 * MIB  # How far a program's output may go on after the last of its marks.
 

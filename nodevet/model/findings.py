@@ -4,6 +4,8 @@ from enum import Enum
 
 from msgspec import Struct
 
+from nodevet.model.load import Load
+from nodevet.model.probes import ProbeRun
 from nodevet.model.snapshot import Input
 
 
@@ -137,3 +139,7 @@ class Report(Struct, frozen=True, kw_only=True):
     profile: str | None = None
     inputs: tuple[Input, ...] = ()
     hosts: tuple[tuple[str | None, Verdict], ...] = ()  # Only where there are several.
+    probes: tuple[ProbeRun, ...] = ()
+    load: Load | None = None
+    # What should be alike on like nodes: by aspect, then by part.
+    configuration: dict[str, dict[str, str]] = {}

@@ -8,7 +8,9 @@ from nodevet.model.chassis import Chassis
 from nodevet.model.events import KernelLog
 from nodevet.model.gpu import Driver, Gpu
 from nodevet.model.host import Disk, Host, MemoryController, NumaNode, NvmeController
+from nodevet.model.load import Load
 from nodevet.model.pci import PciDevice
+from nodevet.model.probes import ProbeRun
 from nodevet.model.rdma import Nic
 from nodevet.model.reading import UNTOLD, Reading
 from nodevet.model.wiring import StatedWiring
@@ -55,6 +57,8 @@ class Snapshot(Struct, frozen=True, kw_only=True, omit_defaults=True):
     chassis: Reading[Chassis] = UNTOLD
     host: Host = Host()
     log: Reading[KernelLog] = UNTOLD
+    probes: tuple[ProbeRun, ...] = ()
+    load: Load | None = None
     inputs: tuple[Input, ...] = ()
     settings: dict[str, Any] | None = None  # Those under which a capture was taken.
     history: bytes | None = None  # What the agent had recorded by then, as the capture holds it.

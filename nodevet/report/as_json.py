@@ -6,6 +6,8 @@ from typing import Any
 import msgspec
 
 from nodevet.model.findings import Finding, NotChecked, Report
+from nodevet.model.probes import Measurement, ProbeRun, by_name, worst
+from nodevet.model.reading import Missing, value_or
 from nodevet.model.snapshot import Input
 
 SCHEMA = 1
@@ -27,6 +29,11 @@ def report_document(report: Report) -> dict[str, Any]:
         "ignored": report.ignored,
         "inputs": [_input(each) for each in report.inputs],
         "hosts": [{"host": host, "verdict": verdict.value} for host, verdict in report.hosts],
+        "configuration": report.configuration,
+        "measurements": {
+            name: value_or(worst(like).value, None) for name, like in by_name(report.probes).items()
+        },
+        "probes": [_probe_run(run) for run in report.probes],
     }
 
 
@@ -71,4 +78,33 @@ def _not_checked(gap: NotChecked) -> dict[str, Any]:
         "devices": gap.devices,
         "blinding": gap.blinding,
         "host": gap.host,
+    }
+
+
+def _probe_run(run: ProbeRun) -> dict[str, Any]:
+    return {
+        "probe": run.probe,
+        "tool": run.tool,
+        "host": run.host,
+        "time": None if run.time is None else iso_time(run.time),
+        "source": run.source,
+        "measurements": [_measurement(each) for each in run.measurements],
+        "verified": run.verified,
+        "facts": run.facts,
+        "notes": run.notes,
+        "incomplete": None if run.trouble is None else run.trouble.detail,
+    }
+
+
+def _measurement(each: Measurement) -> dict[str, Any]:
+    return {
+        "name": each.name,
+        "value": value_or(each.value, None),
+        "unit": each.unit.value,
+        "device": each.device or None,
+        "pci": each.pci,
+        "peer": each.peer or None,
+        "peer_pci": each.peer_pci,
+        "setup": each.setup,
+        "missing": each.value.detail if isinstance(each.value, Missing) else None,
     }

@@ -56,6 +56,10 @@ def write_report(page: Page, report: Report, verbose: bool = False) -> None:
         page.line(name_range(report.ignored, 20), "  ignored by the config: ", "    ")
     _write_inputs(page, report.inputs, verbose)
     _write_findings(page, named_by_host(report), verbose)
+    if report.probes:
+        from nodevet.report.as_measured import write_measured
+
+        write_measured(page, report.probes, verbose)
     write_not_checked(page, report.not_checked, verbose)
 
 

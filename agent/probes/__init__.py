@@ -1,0 +1,1 @@
+"""Probes: the only code that puts load on the node, and only when the operator asks."""

@@ -1,0 +1,5 @@
+"""nodevet fleet"""
+
+
+def fleet() -> None:
+    """Check many nodes."""

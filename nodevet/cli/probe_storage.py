@@ -1,0 +1,5 @@
+"""nodevet probe"""
+
+from collections.abc import Callable
+
+COMMANDS: tuple[Callable[..., None], ...] = ()

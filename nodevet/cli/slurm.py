@@ -1,0 +1,5 @@
+"""nodevet slurm"""
+
+import typer
+
+slurm = typer.Typer(help="Slurm hooks.")
