@@ -4,6 +4,8 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 
+from msgspec.structs import replace
+
 from nodevet.agent.collectors.live import live_plans, live_snapshot
 from nodevet.agent.collectors.tasks import Task
 from nodevet.agent.collectors.tree import DirectoryTree
@@ -13,6 +15,7 @@ from nodevet.model.history import History
 from nodevet.model.snapshot import Snapshot
 
 _KEY = ("history", "")
+_RECALL_S = 10
 
 
 def read_with_history(
@@ -28,16 +31,31 @@ def read_with_history(
     plans = live_plans(tree, timeout_s, since)
     plans.append(lambda: [Task(_KEY, partial(_read, database, now))])
     results = run_workers(plans, started + timeout_s, timeout_s, meanwhile)
-    result = results.pop(_KEY, Result())
-    reason = f"cannot read {database}: {result.crash or 'time ran out'}"
-    history = result.value if isinstance(result.value, History | str) else reason
+    history = _history(results.pop(_KEY, Result()), database)
     return live_snapshot(results, now, timeout_s), history
 
 
-def _read(database: str, now: float) -> Iterator[History | str]:
+def recall(database: str, with_probes: bool) -> History | str:
+    """The history alone, under a deadline of its own: the database's disk may be the fault."""
+    task = Task(_KEY, partial(_read, database, time.time(), with_probes))
+    results = run_workers([lambda: [task]], time.monotonic() + _RECALL_S, _RECALL_S)
+    return _history(results.get(_KEY, Result()), database)
+
+
+def _history(result: Result, database: str) -> History | str:
+    reason = f"cannot read {database}: {result.crash or 'time ran out'}"
+    return result.value if isinstance(result.value, History | str) else reason
+
+
+def _read(database: str, now: float, with_probes: bool = False) -> Iterator[History | str]:
     from nodevet.agent.store.recent import read_history
 
     try:
-        yield read_history(database, now)
+        history = read_history(database, now)
+        if with_probes:
+            from nodevet.agent.store.probe_runs import stored_runs
+
+            history = replace(history, probes=stored_runs(database))
+        yield history
     except InputError as error:
         yield str(error)

@@ -25,6 +25,7 @@ from nodevet.checks import (
     nvlink_graph,
     pcie_errors,
     pcie_links,
+    probe_decline,
     probe_gpu,
     probe_ib,
     probe_nccl,

@@ -30,29 +30,29 @@ def _faults(node: Node, run: ProbeRun, kind: Mishap) -> list[Fault]:
     ]
 
 
-def _has_figures(run: ProbeRun) -> bool:
-    return any(not isinstance(each.value, Missing) for each in run.measurements)
-
-
 @rule("probe.completed")
 def completed(node: Node) -> Iterator[Outcome]:
     runs = node.snapshot.probes
-    nothing_ran = not any(_has_figures(run) or run.errors for run in runs)
+    told = {run.probe for run in runs if run.has_figures}
     for run in runs:
         faults = _faults(node, run, Mishap.OTHER)
         yield from faults
         if run.trouble is not None:
             if run.essential or not is_missing(run.trouble, Why.UNSUPPORTED):
-                yield Unread(run.trouble, run.tool, blinding=run.essential and nothing_ran)
+                yield Unread(
+                    run.trouble, run.tool, blinding=run.essential and run.probe not in told
+                )
         elif not faults:
             yield PASS
+        elif run.essential and run.probe not in told:
+            yield Unread(Missing(Why.FAILED, "it measured nothing"), run.tool, blinding=True)
 
 
 def _clean_or_faults(node: Node, kind: Mishap) -> Iterator[Outcome]:
     for run in node.snapshot.probes:
         if faults := _faults(node, run, kind):
             yield from faults
-        elif run.verified if kind is Mishap.WRONG_DATA else _has_figures(run):
+        elif run.verified if kind is Mishap.WRONG_DATA else run.has_figures:
             yield PASS
 
 

@@ -105,7 +105,7 @@ def _fork(plan: Plan, skip: set[Key], deadline: float, timeout_s: float) -> _Wor
 def _serve(plan: Plan, skip: set[Key], pipe: int, deadline: float, timeout_s: float) -> NoReturn:
     try:
         os.setpgid(0, 0)  # So that helpers such as journalctl die with it.
-        output = open(_keep_only(pipe), "wb")  # noqa: SIM115
+        output = open(keep_only(pipe), "wb")  # noqa: SIM115
         lock = threading.Lock()
 
         def send(update: Update) -> None:
@@ -120,7 +120,7 @@ def _serve(plan: Plan, skip: set[Key], pipe: int, deadline: float, timeout_s: fl
         os._exit(0)
 
 
-def _keep_only(pipe: int) -> int:
+def keep_only(pipe: int) -> int:
     kept = fcntl.fcntl(pipe, fcntl.F_DUPFD_CLOEXEC, 3)
     null = os.open(os.devnull, os.O_RDWR)
     for stream in (0, 1, 2):

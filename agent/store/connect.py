@@ -6,7 +6,7 @@ import sqlite3
 from nodevet.model.errors import InputError
 
 APPLICATION_ID = 0x4E564554  # "NVET"
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 2
 KEYS_PER_BLOCK = 1 << 20  # A reading's key is its block times this, plus its series.
 MINUTE, TEN_MINUTES, HOUR = 60, 600, 3600
 

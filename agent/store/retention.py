@@ -47,7 +47,11 @@ def used_bytes(connection: sqlite3.Connection) -> int:
 def _sacrifices(connection: sqlite3.Connection, most_bytes: int) -> Iterator[bool]:
     now = _odometer(connection)
     # Text may not crowd out the samples, however much of it a storm of log lines brings.
-    for table, column in (("states", "snapshot"), ("events", "document")):
+    for table, column in (
+        ("states", "snapshot"),
+        ("events", "document"),
+        ("probe_runs", "document"),
+    ):
         weight = f"select 2 * total(length({column})) > {most_bytes // 8} from {table}"
         while connection.execute(weight).fetchone()[0] and _drop_rows(connection, table):
             yield True

@@ -58,7 +58,12 @@ def _first_tables(db: "Database") -> None:
     db.execute("create index incidents_by_opening on incidents (opened)")
 
 
-MIGRATIONS: tuple[Migration, ...] = (_first_tables,)
+def _probe_runs(db: "Database") -> None:
+    columns = _columns(float, "time") | _columns(str, "probe tool document")
+    db.create_table("probe_runs", {"id": int, **columns}, pk="id")
+
+
+MIGRATIONS: tuple[Migration, ...] = (_first_tables, _probe_runs)
 
 _SERIES = "s.metric, s.label as device, s.part"
 _READINGS = f"""series s cross join blocks b
@@ -109,6 +114,14 @@ VIEWS = {
     "recording_log": """
         select datetime(time, 'unixepoch') as utc, kind, until - time as seconds, detail, time
         from marks""",
+    "measurements": """
+        select datetime(time, 'unixepoch') as utc, time, probe, tool,
+          json_extract(m.value, '$.name') as name, json_extract(m.value, '$.device') as device,
+          json_extract(m.value, '$.peer') as peer, json_extract(m.value, '$.value') as value,
+          coalesce(json_extract(m.value, '$.unit'), 'bytes/s') as unit,
+          json_extract(m.value, '$.setup') as setup
+        from probe_runs cross join json_each(document, '$.measurements') m
+        where json_type(m.value, '$.value') != 'object'""",
 }
 
 
@@ -122,6 +135,7 @@ def migrate(connection: sqlite3.Connection, steps: Sequence[Migration] = MIGRATI
     db = Database(connection, execute_plugins=False)
     with connection:
         connection.execute("begin immediate")
+        [(version,)] = connection.execute("pragma user_version")  # A probe may have got in first.
         for name in VIEWS:
             db.execute(f"drop view if exists {name}")
         for step in steps[version:]:

@@ -19,6 +19,7 @@ COMMANDS = {
     "baseline": "baseline",
     "place": "place",
     "probe": "probe",
+    "watch": "watch",
     "agent": "agent",
     "pause": "pause",
     "resume": "pause",
@@ -32,7 +33,7 @@ COMMANDS = {
     "slurm": "slurm",
     "fleet": "fleet",
 }
-_RUNS_ANOTHER_PROGRAM = ("place",)  # Options after its first argument are that program's.
+_RUNS_ANOTHER_PROGRAM = ("place", "watch")  # Options after its first argument are that program's.
 
 
 def build_app(arguments: Sequence[str] = ()) -> typer.Typer:

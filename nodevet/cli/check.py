@@ -1,28 +1,30 @@
 """nodevet check"""
 
 import time
-from collections.abc import Collection, Iterable
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from nodevet.cli import console
 from nodevet.cli.completion import complete_rule
 from nodevet.cli.exits import Format, exit_code
-from nodevet.cli.live_options import (
-    DEFAULT_TIMEOUT_S,
-    ConfigOption,
-    DatabaseOption,
-    ProfileOption,
-    RootOption,
-    TimeoutOption,
+from nodevet.cli.levels import (
+    TIMEOUTS_S,
+    DurationOption,
+    HtmlOption,
+    Level,
+    LevelOption,
+    StorageOption,
+    make_plan,
+    probe_node,
+    write_acceptance,
 )
+from nodevet.cli.live_options import ConfigOption, DatabaseOption, ProfileOption, RootOption
+from nodevet.cli.probing import ForceOption, ProbeOptions, Probing, ToolsOption
+from nodevet.cli.reporting import StrictOption, render, select_rules
 from nodevet.cli.sources import DemoOption, EvidenceArgument, Source, settings_for
 from nodevet.model.errors import InputError
-
-if TYPE_CHECKING:
-    from nodevet.model.findings import Report
-    from nodevet.rules.settings import Settings
+from nodevet.model.snapshot import Snapshot
 
 RuleGlobs = list[str] | None
 
@@ -35,13 +37,18 @@ def check(
         Format | None,
         typer.Option("--format", help="nagios and npd use those systems' own exit codes."),
     ] = None,
-    strict: Annotated[
-        bool, typer.Option("--strict", help="Exit as for a failure on a warning.")
-    ] = False,
+    strict: StrictOption = False,
     verbose: Annotated[
         bool, typer.Option("--verbose", "-v", help="Show every finding and rule in full.")
     ] = False,
-    timeout: TimeoutOption = DEFAULT_TIMEOUT_S,
+    timeout: Annotated[
+        float | None,
+        typer.Option(
+            metavar="S",
+            help="Give up after this many seconds: 25; 300 at the standard level; and 3600 for "
+            "each round of a burn-in.",
+        ),
+    ] = None,
     only: Annotated[
         RuleGlobs,
         typer.Option(
@@ -60,6 +67,12 @@ def check(
         str | None,
         typer.Option(metavar="TIME", help="Leave out older log lines: 2h, 03:12 or an ISO time."),
     ] = None,
+    level: LevelOption = Level.QUICK,
+    duration: DurationOption = None,
+    storage: StorageOption = None,
+    html: HtmlOption = None,
+    force: ForceOption = False,
+    tools: ToolsOption = None,
     profile: ProfileOption = None,
     db: DatabaseOption = None,
     config: ConfigOption = None,
@@ -69,7 +82,8 @@ def check(
     """Say whether this node is fit for the next job and, if not, what is at fault.
 
     With EVIDENCE, judge that instead: kernel logs, nvidia-smi, ibstat, ibstatus, ibv_devinfo,
-    lspci, hwloc or NCCL XML, ipmitool, a bug report, a capture, or a copy of /sys and /proc.
+    lspci, hwloc or NCCL XML, ipmitool, a benchmark's output, a bug report, a capture, or a copy of
+    /sys and /proc.
 
     Exits 0 on pass or warn, 1 on fail, 2 on wrong usage, and 3 if it could not judge.
     """
@@ -81,10 +95,30 @@ def check(
         from nodevet.cli.times import parse_time
 
         earliest = parse_time(since, time.time(), "--since")
-    source = Source(evidence or (), root, demo, timeout, context.obj.started)
+    timeout = TIMEOUTS_S[level] if timeout is None else timeout
+    plan = make_plan(level, duration, storage or (), html)
+    started = context.obj.started
+    if level is not Level.QUICK:
+        if evidence or demo:
+            raise InputError(f"--level {level.value} loads the live node, not EVIDENCE or --demo")
+        options = ProbeOptions(
+            False, verbose, timeout, force, None, tools, profile, db, config, root
+        )
+        probing = Probing(options, started, earliest)
+        rules = select_rules(probing.settings, only or (), skip or ())
+        with probing.session.stopping_on_signals():
+            snapshot, report, rounds = probe_node(plan, probing, rules, started)
+            console.show(render(report, output, verbose))
+            if plan.html or plan.duration_s:
+                write_acceptance(plan, snapshot, report, rounds)
+            probing.store(snapshot)
+        raise typer.Exit(probing.exit_code(report, output, strict))
+    if storage or force or tools:
+        raise InputError("--storage, --force and --tools go with --level standard or burn-in")
+    source = Source(evidence or (), root, demo, timeout, started)
     settings = source.settings(config, profile)
     if only or skip:  # A misspelt rule is refused before anything is read.
-        _select_rules(settings, only or (), skip or ())
+        select_rules(settings, only or (), skip or ())
     nodes = source.with_history(earliest, db, config)
     from nodevet.checks.hosts import combine
     from nodevet.checks.remembering import judge_with_history
@@ -92,35 +126,10 @@ def check(
     reports = []
     for snapshot, history in nodes:
         own = settings_for(snapshot, settings, given=config is not None)
-        rules = _select_rules(own, only or (), skip or ())
+        rules = select_rules(own, only or (), skip or ())
         reports.append(judge_with_history(snapshot, own, rules, history, earliest))
     report = combine(reports)
-    console.show(_render(report, output, verbose))
+    console.show(render(report, output, verbose))
+    if plan.html:
+        write_acceptance(plan, nodes[0][0] if len(nodes) == 1 else Snapshot(), report, [])
     raise typer.Exit(exit_code(report.verdict, output, strict))
-
-
-def _select_rules(settings: "Settings", only: Collection[str], skip: Iterable[str]) -> set[str]:
-    from nodevet.checks.all_rules import checks_for
-    from nodevet.rules.rule_docs import matching_rules
-
-    known = checks_for(settings)
-    rules = matching_rules(only, known, "--only") if only else set(known)
-    rules -= matching_rules([*skip, *settings.ignore.rules], known, "--skip")
-    if not rules:
-        raise InputError("every rule is left out, so there is nothing to check")
-    return rules
-
-
-def _render(report: "Report", output: Format, verbose: bool) -> object:
-    if output is Format.JSON:
-        from nodevet.report.as_json import dump, report_document
-
-        return dump(report_document(report))
-    from nodevet.report import as_line, as_text
-
-    if output is Format.TEXT:
-        page = console.new_page()
-        as_text.write_report(page, report, verbose)
-        return page
-    writers = {Format.LINE: as_line.as_line, Format.NAGIOS: as_line.as_nagios}
-    return writers.get(output, as_line.as_npd)(report)

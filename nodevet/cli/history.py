@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from nodevet.cli import console
-from nodevet.cli.incidents import DatabaseRootOption, past_time
+from nodevet.cli.incidents import DatabaseRootOption
 from nodevet.cli.live_options import ConfigOption, DatabaseOption, JsonOption
+from nodevet.cli.times import past_time
 from nodevet.model.errors import InputError
 
 if TYPE_CHECKING:

@@ -7,19 +7,11 @@ import typer
 
 from nodevet.cli import console
 from nodevet.cli.live_options import ConfigOption, DatabaseOption, JsonOption
-from nodevet.cli.times import parse_time
-from nodevet.model.errors import InputError
+from nodevet.cli.times import past_time
 
 DatabaseRootOption = Annotated[
     str | None, typer.Option(metavar="DIR", help="Look for the config and the database under DIR.")
 ]
-
-
-def past_time(text: str, now: float, option: str) -> float:
-    moment = parse_time(text, now, option)
-    if moment > now + 60:
-        raise InputError(f"{option}: {text!r} is in the future", help="times are in the local zone")
-    return min(max(moment, 0), now)
 
 
 def incidents(

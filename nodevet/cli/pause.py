@@ -9,12 +9,12 @@ import typer
 from nodevet.cli import console
 from nodevet.cli.agent import load_service
 from nodevet.cli.live_options import DEFAULT_TIMEOUT_S, ConfigOption, RootOption, open_root
+from nodevet.cli.times import parse_span
 from nodevet.model.errors import InputError
 
 if TYPE_CHECKING:
     from nodevet.agent.service.pausing import Pause
 
-_LONGEST_S = 30 * 86400
 _LET_GO_S = 10
 _DbOption = Annotated[
     str | None, typer.Option(metavar="FILE", help="The agent's database, if not the default.")
@@ -33,7 +33,7 @@ def pause(
 
     Returns once a GPU can be reset or the driver unloaded. Exits 1 if the driver will not let go.
     """
-    until = time.time() + _seconds(span)
+    until = time.time() + parse_span(span, "--for")
     switch = _pause_of(db, config, root)
     switch.begin(until)
     deadline = time.monotonic() + _LET_GO_S
@@ -55,22 +55,6 @@ def resume(db: _DbOption = None, config: ConfigOption = None, root: RootOption =
     paused = switch.until() is not None
     switch.end()
     console.show("Resumed." if paused else "The agent was not paused.")
-
-
-def _seconds(span: str) -> float:
-    from nodevet.cli.times import parse_time
-
-    now = time.time()
-    try:
-        is_span = span[:1].isdigit() and span.strip()[-1:].isalpha() and ":" not in span
-        seconds = now - parse_time(span, now, "--for") if is_span and "ago" not in span else 0
-    except InputError:
-        seconds = 0
-    if not 0 < seconds <= _LONGEST_S:
-        raise InputError(
-            f"--for: {span!r} is not a span of up to 30 days", help="write 90s, 30m, 2h or 1d"
-        )
-    return seconds
 
 
 def _pause_of(db: str | None, config: str | None, root: str | None) -> "Pause":

@@ -95,17 +95,19 @@ class Source(NamedTuple):
         return [(_told(snapshot), None if isinstance(history, str) else history)]
 
 
-def database_of(tree: "DirectoryTree", db: str | None, config: str | None = None) -> str | None:
+def database_of(
+    tree: "DirectoryTree", db: str | None, config: str | None = None, may_be_new: bool = False
+) -> str | None:
     from nodevet.agent.store.paths import existing_database
 
-    if db is not None and not os.path.exists(db):
+    if db is not None and not (may_be_new or os.path.exists(db)):
         raise InputError(f"--db: {db} does not exist", help="nodevet agent creates it")
     config = config or default_config(tree)
     if db is None and config is not None:
         from nodevet.rules.service_config import load_service_config
 
         if configured := load_service_config(config).agent.db:
-            return configured if os.path.exists(configured) else None
+            return configured if may_be_new or os.path.exists(configured) else None
     return db or existing_database(None if tree.is_this_machine else tree.root)
 
 

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from nodevet.cli import console
-from nodevet.cli.incidents import DatabaseRootOption, past_time
+from nodevet.cli.incidents import DatabaseRootOption
 from nodevet.cli.live_options import (
     DEFAULT_CONFIG,
     ConfigOption,
@@ -16,6 +16,7 @@ from nodevet.cli.live_options import (
     JsonOption,
     load_settings,
 )
+from nodevet.cli.times import past_time
 from nodevet.model.errors import InputError
 
 _DEFAULT_SPAN_S = 3600

@@ -1,6 +1,7 @@
 """What the checks conclude."""
 
 from enum import Enum
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -143,3 +144,12 @@ class Report(Struct, frozen=True, kw_only=True):
     load: Load | None = None
     # What should be alike on like nodes: by aspect, then by part.
     configuration: dict[str, dict[str, str]] = {}
+
+
+class Round(NamedTuple):
+    """One pass of the probes in a burn-in."""
+
+    ended: float
+    verdict: Verdict
+    findings: tuple[Finding, ...]  # Those above info.
+    probes: tuple[ProbeRun, ...]

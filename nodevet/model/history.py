@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from nodevet.model.findings import Finding
 from nodevet.model.metrics import Series
+from nodevet.model.probes import ProbeRun
 
 WINDOW_S = 3600
 BUCKET_S = 60
@@ -62,3 +63,4 @@ class History(Struct, frozen=True, kw_only=True):
     # series was sampled has a bucket, flat or not, and one in which it was not has none.
     buckets: dict[Series, tuple[Bucket, ...]] = {}
     incidents: tuple[Incident, ...] = ()  # Those open, and those closed in the last 30 days.
+    probes: tuple[ProbeRun, ...] = ()  # Earlier runs. Read only when a probe runs.

@@ -1,6 +1,6 @@
 """What a probe measured, whether we ran it or someone saved its output."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from enum import Enum
 
 from msgspec import Struct
@@ -59,6 +59,10 @@ class ProbeRun(Struct, frozen=True, kw_only=True, omit_defaults=True):
     trouble: Missing | None = None
     essential: bool = False  # The operator asked for just this, so without it there is no verdict.
 
+    @property
+    def has_figures(self) -> bool:
+        return any(not isinstance(each.value, Missing) for each in self.measurements)
+
 
 def worst(measurements: Iterable[Measurement]) -> Measurement:
     """Of figures with one name. One that is missing stands only if all are."""
@@ -69,6 +73,12 @@ def worst(measurements: Iterable[Measurement]) -> Measurement:
         return each.value if each.unit is Unit.SECONDS else -each.value
 
     return max(measurements, key=badness)
+
+
+def likeness(run: ProbeRun, each: Measurement) -> Hashable:
+    """The same for one figure, from run to run."""
+    parts = (each.pci or each.device, each.peer_pci or each.peer)
+    return run.probe, run.tool, each.name, parts, frozenset(each.setup.items())
 
 
 def by_name(runs: Iterable[ProbeRun]) -> dict[str, list[Measurement]]:

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from nodevet.model.findings import Finding, NotChecked, Report
+from nodevet.model.load import Load
 from nodevet.model.probes import Measurement, ProbeRun, by_name, worst
 from nodevet.model.reading import Missing, value_or
 from nodevet.model.snapshot import Input
@@ -33,7 +34,8 @@ def report_document(report: Report) -> dict[str, Any]:
         "measurements": {
             name: value_or(worst(like).value, None) for name, like in by_name(report.probes).items()
         },
-        "probes": [_probe_run(run) for run in report.probes],
+        "probes": [probe_run_document(run) for run in report.probes],
+        "load": report.load and _load(report.load),
     }
 
 
@@ -81,7 +83,7 @@ def _not_checked(gap: NotChecked) -> dict[str, Any]:
     }
 
 
-def _probe_run(run: ProbeRun) -> dict[str, Any]:
+def probe_run_document(run: ProbeRun) -> dict[str, Any]:
     return {
         "probe": run.probe,
         "tool": run.tool,
@@ -108,3 +110,9 @@ def _measurement(each: Measurement) -> dict[str, Any]:
         "setup": each.setup,
         "missing": each.value.detail if isinstance(each.value, Missing) else None,
     }
+
+
+def _load(load: Load) -> dict[str, Any]:
+    from nodevet.report.as_load import load_document
+
+    return load_document(load)

@@ -47,7 +47,7 @@ def write_report(page: Page, report: Report, verbose: bool = False) -> None:
             meaning += f"; {name_range(unknown)} could not be judged"
     lead = f"{report.verdict.value.upper()} "
     page.unwrapped(f"{host}{simulated}: {meaning}", lead, report.verdict.value)
-    if parts := _inventory(report.inventory):
+    if parts := inventory_line(report.inventory):
         page.line(parts, "  ")
     page.line(
         _rule_counts(report) + (f"; profile {report.profile}" if report.profile else ""), "  "
@@ -60,6 +60,10 @@ def write_report(page: Page, report: Report, verbose: bool = False) -> None:
         from nodevet.report.as_measured import write_measured
 
         write_measured(page, report.probes, verbose)
+    if report.load:
+        from nodevet.report.as_load import write_load
+
+        write_load(page, report.load, verbose)
     write_not_checked(page, report.not_checked, verbose)
 
 
@@ -90,7 +94,7 @@ def _only_no_gpu(report: Report) -> bool:
     return all(f.rule == "gpu.none" or f.severity is Severity.INFO for f in report.findings)
 
 
-def _inventory(inventory: Inventory) -> str:
+def inventory_line(inventory: Inventory) -> str:
     parts = [f"{count} x {name}" for name, count in inventory.gpu_models.items()]
     if unnamed := inventory.gpus - sum(inventory.gpu_models.values()):
         parts.append(f"{unnamed} {'more ' if parts else ''}GPU{'s' * (unnamed > 1)}")

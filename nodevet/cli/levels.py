@@ -1,0 +1,117 @@
+"""nodevet check --level: the probes that go with each level, and the acceptance report."""
+
+import re
+import time
+from collections.abc import Iterable
+from enum import Enum
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, NamedTuple
+
+import typer
+
+from nodevet.cli import console
+from nodevet.model.errors import InputError
+
+if TYPE_CHECKING:
+    from nodevet.agent.probes.bench import Probe
+    from nodevet.cli.probing import Probing
+    from nodevet.model.findings import Report, Round
+    from nodevet.model.snapshot import Snapshot
+
+
+class Level(str, Enum):
+    QUICK = "quick"
+    STANDARD = "standard"
+    BURN_IN = "burn-in"
+
+
+TIMEOUTS_S = {Level.QUICK: 25.0, Level.STANDARD: 300.0, Level.BURN_IN: 3600.0}
+_DCGM_LEVELS = {Level.STANDARD: 1, Level.BURN_IN: 3}
+_DEFAULT_DURATION = "1h"
+
+LevelOption = Annotated[
+    Level,
+    typer.Option(
+        help="quick only reads. standard also runs the probes, for about a minute, and burn-in "
+        "repeats them."
+    ),
+]
+DurationOption = Annotated[
+    str | None,
+    typer.Option(metavar="SPAN", help=f"How long a burn-in lasts. By default {_DEFAULT_DURATION}."),
+]
+StorageOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="DIR", help="With --level, probe the storage under this folder too."),
+]
+HtmlOption = Annotated[
+    str | None,
+    typer.Option(metavar="FILE", help="Also write an acceptance report. A burn-in always does."),
+]
+
+
+class Plan(NamedTuple):
+    level: Level
+    duration_s: float | None
+    storage: tuple[str, ...]
+    html: str | None
+
+
+def make_plan(level: Level, duration: str | None, storage: Iterable[str], html: str | None) -> Plan:
+    """Refuses now what would otherwise fail after an hour of load."""
+    from nodevet.cli.times import parse_span
+
+    if duration is not None and level is not Level.BURN_IN:
+        raise InputError("--duration goes with --level burn-in")
+    duration_s = None
+    if level is Level.BURN_IN:
+        duration_s = parse_span(duration or _DEFAULT_DURATION, "--duration")
+    if html is not None or level is Level.BURN_IN:
+        from nodevet.agent.output_file import is_stdout, require_writable
+
+        if html is not None and is_stdout(html):
+            raise InputError("--html needs a file's name")
+        require_writable("acceptance.html" if html is None else html, "--html", "report.html")
+    return Plan(level, duration_s, tuple(storage), html)
+
+
+def probe_node(
+    plan: Plan, probing: "Probing", rules: set[str], started: float
+) -> tuple["Snapshot", "Report", list["Round"]]:
+    from nodevet.agent.probes.rounds import run_rounds
+    from nodevet.checks.node import Node
+
+    judge = partial(probing.judge, rules=rules)
+    first = probing.session.read(probing.deadline)
+    probes = _storage_probes(plan)
+    if plan.level is Level.BURN_IN or not Node(first, probing.settings).has_no_gpu:
+        probes = [*_gpu_probes(plan.level), *probes]
+    snapshot, rounds = run_rounds(
+        probing.session, probes, first, judge, probing.deadline - started, plan.duration_s, started
+    )
+    return snapshot, judge(snapshot), rounds
+
+
+def _storage_probes(plan: Plan) -> list[tuple[str, "Probe"]]:
+    return []
+
+
+def _gpu_probes(level: Level) -> list[tuple[str, "Probe"]]:
+    return []
+
+
+def write_acceptance(
+    plan: Plan, snapshot: "Snapshot", report: "Report", rounds: list["Round"]
+) -> None:
+    from nodevet.agent.output_file import write_whole
+    from nodevet.report.as_acceptance import acceptance_page
+
+    host = re.sub(r"[^\w.-]", "_", report.host or "node")[:64]
+    path = plan.html or time.strftime(f"acceptance-{host}-%Y%m%d-%H%M%S.html")
+    page = acceptance_page(snapshot, report, rounds, plan.level.value, plan.duration_s)
+    try:
+        write_whole(path, page.encode(errors="backslashreplace"), "--html", private=False)
+    except InputError as error:  # The verdict stands, and so does its exit code.
+        console.tell(str(error), "error")
+    else:
+        console.tell(f"wrote {path}")
