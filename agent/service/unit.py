@@ -9,6 +9,7 @@ from nodevet.model.errors import InputError
 
 MARK = "# Written by nodevet service install. Put changes in a drop-in: systemctl edit nodevet\n"
 _TEMPLATE = os.path.join(os.path.dirname(__file__), "nodevet.service")
+_PACKAGED = "/usr/bin/nodevet"  # The .deb and .rpm make it a link.
 _HOMES = ("/home/", "/root/", "/run/user/")
 _TEMPORARY = ("/tmp/", "/var/tmp/")
 
@@ -37,6 +38,8 @@ def unit_text(arguments: Sequence[str], reads: Iterable[str], writes: Iterable[s
 
 def _program() -> list[str]:
     script = os.path.join(os.path.dirname(sys.executable), "nodevet")
+    if os.path.realpath(_PACKAGED) == script:
+        return [_PACKAGED]
     return [script] if os.access(script, os.X_OK) else [sys.executable, "-m", "nodevet"]
 
 
