@@ -1,4 +1,4 @@
-"""The tables of the config that only the agent reads. They can hold secrets, so no capture does."""
+"""The config's tables that do not bear on a verdict. They can hold secrets, so no capture does."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
@@ -32,10 +32,31 @@ class NotifyConfig(Struct, frozen=True, kw_only=True):
     min_severity: Literal["warn", "fail"] = "warn"
 
 
+_Timeout = Annotated[float, Meta(ge=2, le=3600)]
+
+
+class SlurmConfig(Struct, frozen=True, kw_only=True):
+    log_only: bool = False
+    resume: bool = False
+    resume_after_s: Annotated[float, Meta(ge=0, le=30 * 86400)] = 900
+    max_resumes: Annotated[int, Meta(ge=1)] = 2  # In one boot.
+    drain_unknown: bool = False
+    tell_owner: bool = True
+    healthcheck_timeout_s: _Timeout = 55  # slurmd kills it at 60.
+    prolog_timeout_s: _Timeout = 9  # Slurm's MessageTimeout is 10.
+    epilog_timeout_s: _Timeout = 40
+    nhc_timeout_s: _Timeout = 22  # NHC has 30 for all of its checks.
+    min_hang_s: Annotated[float, Meta(ge=0, le=3600)] = 12
+    scontrol: str = "scontrol"
+    slurm_conf: str | None = None
+    state_dir: str | None = None
+
+
 class ServiceConfig(Struct, frozen=True, kw_only=True):
     agent: AgentConfig = AgentConfig()
     metrics: MetricsConfig = MetricsConfig()
     notify: NotifyConfig = NotifyConfig()
+    slurm: SlurmConfig = SlurmConfig()
 
 
 def service_config(document: Mapping[str, Any], path: str) -> ServiceConfig:
@@ -43,6 +64,7 @@ def service_config(document: Mapping[str, Any], path: str) -> ServiceConfig:
         agent=convert_table(document.get("agent", {}), AgentConfig, path, "agent"),
         metrics=convert_table(document.get("metrics", {}), MetricsConfig, path, "metrics"),
         notify=convert_table(document.get("notify", {}), NotifyConfig, path, "notify"),
+        slurm=convert_table(document.get("slurm", {}), SlurmConfig, path, "slurm"),
     )
 
 

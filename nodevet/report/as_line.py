@@ -16,14 +16,14 @@ _NAGIOS_WORDS = {
 
 
 def as_line(report: Report) -> str:
-    return _fit(f"{report.verdict.value.upper()} {_gist(report)}", _LINE_BYTES)
+    return fit(f"{report.verdict.value.upper()} {_gist(report)}", _LINE_BYTES)
 
 
 def as_npd(report: Report) -> str:
-    return _fit(_gist(report), _NPD_BYTES)
+    return fit(_gist(report), _NPD_BYTES)
 
 
-def as_nagios(report: Report) -> str:
+def as_nagios(report: Report, strict: bool = False) -> str:
     severities = [finding.severity for finding in report.findings]
     figures = {
         "gpus": report.inventory.gpus,
@@ -31,16 +31,20 @@ def as_nagios(report: Report) -> str:
         "warnings": severities.count(Severity.WARN),
         "not_checked": len({gap.rule for gap in report.not_checked}),
     }
+    if report.verdict is Verdict.UNKNOWN:  # A graph must not show what was not read as zero.
+        figures = {"not_checked": figures["not_checked"]}
     data = " ".join(f"{name}={value};;;0" for name, value in figures.items())
-    return f"NODEVET {_NAGIOS_WORDS[report.verdict]} - {_fit(_gist(report), _LINE_BYTES)} | {data}"
+    verdict = Verdict.FAIL if strict and report.verdict is Verdict.WARN else report.verdict
+    # Nagios turns a semicolon in the text into a colon.
+    gist = fit(_gist(report), _LINE_BYTES).replace(";", ",")
+    return f"NODEVET {_NAGIOS_WORDS[verdict]} - {gist} | {data}"
 
 
 def _gist(report: Report) -> str:
-    """The worst finding first: Slurm shows only 20 characters of a reason."""
+    """The worst finding first, since the end may be cut."""
     label = "simulated: " if report.simulated else ""
     if report.verdict is Verdict.UNKNOWN:
-        gaps = sorted(report.not_checked, key=lambda gap: not gap.blinding)
-        return f"{label}could not judge: {gaps[0].reason}"
+        return f"{label}could not judge: {unknown_gist(report)}"
     groups = group_alike(f for f in named_by_host(report) if f.severity is not Severity.INFO)
     if not groups:
         return f"{label}no fault found"
@@ -50,6 +54,11 @@ def _gist(report: Report) -> str:
     return f"{label}{devices}: {first.summary} [{first.rule}]; {first.action.value}{more}"
 
 
-def _fit(text: str, size: int) -> str:
+def unknown_gist(report: Report) -> str:
+    gap = min(report.not_checked, key=lambda gap: not gap.blinding, default=None)
+    return gap.reason if gap else "no rule had a reading"
+
+
+def fit(text: str, size: int) -> str:
     safe = for_one_line(text)
     return safe if len(safe) <= size else safe[: size - 3] + "..."
