@@ -2,9 +2,12 @@
 
 from collections.abc import Collection
 
+from msgspec.structs import replace
+
+from nodevet.checks.configuration import configuration_of
 from nodevet.checks.engine import judge
 from nodevet.checks.node import Node
-from nodevet.model.findings import Report
+from nodevet.model.findings import NotChecked, Report
 from nodevet.model.history import History
 from nodevet.model.snapshot import Snapshot
 from nodevet.rules.settings import Settings
@@ -16,6 +19,21 @@ def judge_with_history(
     rules: Collection[str] | None,
     history: History | None,
     since: float | None = None,
+) -> Report:
+    report = _judge(snapshot, settings, rules, history, since)
+    try:
+        return replace(report, configuration=configuration_of(Node(snapshot, settings)))
+    except Exception as error:  # As with a rule, a bug here must not hide the verdict.
+        gap = NotChecked(rule="configuration", reason=f"it could not be listed ({error!a})")
+        return replace(report, not_checked=(*report.not_checked, gap))
+
+
+def _judge(
+    snapshot: Snapshot,
+    settings: Settings,
+    rules: Collection[str] | None,
+    history: History | None,
+    since: float | None,
 ) -> Report:
     if history is None or not history.incidents:
         return judge(snapshot, settings, rules, history)
