@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable
 
 from nodevet.checks.all_rules import checks_for
 from nodevet.checks.inventory import take_inventory
+from nodevet.checks.load_cause import fold_load
 from nodevet.checks.node import Node
 from nodevet.checks.outcome import PASS, Fault, Outcome, Unread
 from nodevet.checks.registry import Check
@@ -50,7 +51,7 @@ def judge(
         judged_something |= bool(found) or PASS in outcomes
         findings += found
         not_checked += gaps
-    findings = fold_by_cause(findings, node)
+    findings = fold_by_cause(fold_load(findings), node)
     findings.sort(key=lambda finding: -finding.severity.rank)
     return Report(
         host=snapshot.hostname,

@@ -172,7 +172,7 @@ def throttling(node: Node) -> Iterator[Outcome]:
         elif isinstance(gpu.throttled_s, Missing):
             yield Unread(gpu.throttled_s, gpu.device)
         else:
-            yield _throttling(gpu, gpu.throttled_s, node)
+            yield _throttling(gpu, dict(gpu.throttled_s), node)
 
 
 def _throttling(gpu: GpuLoad, throttled_s: dict[str, float], node: Node) -> Outcome:

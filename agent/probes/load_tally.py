@@ -127,7 +127,7 @@ class LoadTally:
             )
             if seconds
             else _NEVER_BUSY,
-            throttled_s=activity.throttled_s or unread(gpu.clock_reasons),
+            throttled_s=tuple(activity.throttled_s.items()) or unread(gpu.clock_reasons),
         )
 
 

@@ -83,21 +83,32 @@ def probe_node(
 
     judge = partial(probing.judge, rules=rules)
     first = probing.session.read(probing.deadline)
-    probes = _storage_probes(plan)
+    probes = [("storage", _storage_probe(folder)) for folder in plan.storage]
     if plan.level is Level.BURN_IN or not Node(first, probing.settings).has_no_gpu:
-        probes = [*_gpu_probes(plan.level), *probes]
+        probes += _gpu_probes(plan.level)
     snapshot, rounds = run_rounds(
         probing.session, probes, first, judge, probing.deadline - started, plan.duration_s, started
     )
     return snapshot, judge(snapshot), rounds
 
 
-def _storage_probes(plan: Plan) -> list[tuple[str, "Probe"]]:
-    return []
+def _storage_probe(folder: str) -> "Probe":
+    from nodevet.agent.probes.storage import probe_storage
+
+    # A wrong folder is refused at once. One that fills up later must not cost the report.
+    first_time = iter([True])
+    return lambda bench: probe_storage(bench, folder, refuse=next(first_time, False))
 
 
 def _gpu_probes(level: Level) -> list[tuple[str, "Probe"]]:
-    return []
+    from nodevet.agent.probes.dcgm import probe_dcgm
+    from nodevet.agent.probes.gpu import probe_gpu
+
+    all_memory = partial(probe_gpu, memory_bytes=None)
+    return [
+        ("gpu", all_memory if level is Level.BURN_IN else probe_gpu),
+        ("gpu", partial(probe_dcgm, level=_DCGM_LEVELS[level])),
+    ]
 
 
 def write_acceptance(

@@ -65,6 +65,7 @@ class Probing:
         self.deadline = started + options.timeout
         self._options, self._since = options, since
         self._database = database_of(tree, options.db, options.config, may_be_new=True)
+        self._readable = True
         self.session = Session(
             tree,
             self.settings,
@@ -81,11 +82,11 @@ class Probing:
         from nodevet.checks.remembering import judge_with_history
 
         history = None
-        if self._database is not None and os.path.exists(self._database):
+        if self._readable and self._database is not None and os.path.exists(self._database):
             found = recall(self._database, with_probes=bool(snapshot.probes))
             if isinstance(found, str):
                 console.tell(f"going on without the history: {found}")
-                self._database = None
+                self._readable = False
             else:
                 history = found
         return judge_with_history(snapshot, self.settings, rules, history, self._since)

@@ -23,7 +23,8 @@ class GpuLoad(Struct, frozen=True, kw_only=True, omit_defaults=True):
     peak_temperature_c: Reading[float] = UNTOLD
     peak_power_w: Reading[float] = UNTOLD
     under_load: Reading[UnderLoad] = UNTOLD
-    throttled_s: Reading[dict[str, float]] = UNTOLD  # By the parts of the gpu.slowdown metric.
+    # For each part of the gpu.slowdown metric.
+    throttled_s: Reading[tuple[tuple[str, float], ...]] = UNTOLD
 
 
 class Growth(Struct, frozen=True, kw_only=True, omit_defaults=True):

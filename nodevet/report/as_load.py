@@ -37,7 +37,7 @@ def gpu_row(gpu: GpuLoad) -> tuple[str, ...]:
     def cell(reading: Reading[float], unit: str) -> str:
         return "?" if isinstance(reading, Missing) else f"{reading:.0f}{unit}"
 
-    held = [f"{why} {span(s)}" for why, s in value_or(gpu.throttled_s, {}).items() if s >= 0.5]
+    held = [f"{why} {span(s)}" for why, s in value_or(gpu.throttled_s, ()) if s >= 0.5]
     loaded = gpu.under_load
     return (
         gpu.device,
@@ -99,5 +99,5 @@ def _gpu_document(gpu: GpuLoad) -> dict[str, Any]:
         "peak_temperature_c": rounded(gpu.peak_temperature_c),
         "peak_power_w": rounded(gpu.peak_power_w),
         "busy_sm_clock_mhz": None if isinstance(loaded, Missing) else round(loaded.sm_clock_mhz),
-        "throttled_s": throttled and {why: rounded(s) for why, s in throttled.items()},
+        "throttled_s": {why: rounded(s) for why, s in throttled} if throttled else None,
     }

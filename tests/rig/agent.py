@@ -24,6 +24,13 @@ def eventually(probe, what="", patience_s=PATIENCE_S, every_s=0.05):
     return result
 
 
+def is_running(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
 class Agent:
     """A context manager, which returns once the agent has judged the node or found it paused."""
 
