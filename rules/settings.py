@@ -35,6 +35,11 @@ class Thresholds(Struct, frozen=True, kw_only=True):
     ib_errors: Positive
     disk_free_percent: Percent
     disk_free_mib: Count
+    mount_silent_s: Positive
+    nvme_used_percent: Positive
+    nvme_media_errors: Positive
+    starved_percent: Percent
+    io_wait_percent: Annotated[float, Meta(ge=1, le=100)]
     numa_memory_percent: Percent
     flaps: Positive
     nvlink_errors_per_hour: Positive

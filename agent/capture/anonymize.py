@@ -26,12 +26,18 @@ _KIND_BY_NAME = {
     "pod": re.compile(r"\bpod$"),
     "serial": re.compile(r"(?:serial|asset_tag)$"),
     "guid": re.compile(r"guid$"),
+    "path": re.compile(r"^Mount\.(?:mount|device)$|^Gds\.config_path$|^CuFile\.denied$"),
 }
 _VERSION = re.compile(r"(?:version|firmware|firmware_rev|fw_ver|bios|kernel|osrelease)$")
 _HARDWARE_WORDS = re.compile(
     r"\.(?:driver|modules|vendor|product|model|architecture|area|complete|rules|kind|needs)$"
     r"|^\w+\.source$|^Series\.(?:metric|part)$|^Finding\.rule$|^Incident\.cleared_by$"
     r"|^(?:Gpu|KnownGpu|Nic|PciDevice|NvmeController|MemoryController)\.name$"
+)
+# The names of other folders, exports and volumes tell of users and their projects.
+_PLAIN_PATH = re.compile(
+    r"/(?:var(?:/log|/tmp|/spool)?|tmp|home|raid|data|scratch|mnt|etc/cufile\.json)?"
+    r"|/dev/[a-z]+[0-9np-]*|\w+"
 )
 _PLAIN_WORDS = "gpu node root host user nvidia localhost none linux fail warn info"
 _LABELLED = {
@@ -140,9 +146,19 @@ class _Scrubber:
     def _stand_in(self, kind: str, real: str) -> str:
         if kind == "serial":  # A run of zeros stands for no serial.
             return self._pseudonyms.serial(real) if len(set(real)) > 1 else real
+        if kind == "path":
+            return real if _PLAIN_PATH.fullmatch(real) else self._path_like(real)
         if kind == "guid":
             return self._pseudonyms.digits(real.removeprefix("0x"))
         return self._pseudonyms.name(kind, real.partition(".")[0] if kind == "host" else real)
+
+    def _path_like(self, real: str) -> str:
+        """It keeps what the rules go by: a Lustre network's kind, and that a pod owns a volume."""
+        name = self._pseudonyms.name("path", real)
+        if not real.startswith("/"):
+            return f"{name}{''.join(re.findall('@[a-z]+', real.rpartition(':/')[0]))}:/export"
+        kept = re.match("/(?:dev|var|tmp|usr|etc)(?=/)", real)
+        return f"{kept[0] if kept else ''}{'/kubelet' * ('/kubelet/' in real)}/{name}"
 
     def _learn(self, kind: str, real: str) -> None:
         stand_in = self._stand_in(kind, real)
@@ -150,6 +166,9 @@ class _Scrubber:
             plain = real.removeprefix("0x").replace(":", "")
             if len(plain) == 16 and plain.strip("0"):
                 self._known[plain.lower()] = stand_in.replace(":", "")
+        elif kind == "path":
+            if stand_in != real:
+                self._known[real.lower()] = stand_in
         elif kind == "serial":
             # Firmware fills an unused field with words, which other text has too.
             if len(real) >= _SHORTEST_SERIAL and real.lower() != "unknown":

@@ -15,7 +15,7 @@ Files: TypeAlias = dict[str, bytes | str | None]
 
 # Nothing about processes, users or mounts: what matters of those is in the snapshot.
 _KEPT = re.compile(
-    r"sys/|run/udev/data/\+pci|proc/(?:sys/kernel/|driver/nvidia|irq/|self/limits$"
+    r"sys/(?!fs/)|run/udev/data/\+pci|proc/(?:sys/kernel/|driver/nvidia|irq/|self/limits$"
     r"|(?:cpuinfo|meminfo|modules|stat|uptime)$)"
 )
 _MOST_LINKS = 40

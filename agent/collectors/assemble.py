@@ -49,6 +49,8 @@ def assemble(results: Results) -> Snapshot:
             "disk",
             lambda name: Disk(mount=name, device="", filesystem="", read_only=False),
         ),
+        mounts=_whole(results, "mounts"),
+        gds=_whole(results, "gds"),
         numa_nodes=_whole(results, "numa"),
         chassis=_whole(results, "chassis"),
         host=host,

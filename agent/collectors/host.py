@@ -19,6 +19,9 @@ from nodevet.model.reading import UNTOLD, Missing, Reading, Why, value_or
 
 _DMI = "sys/class/dmi/id"
 _HYPERVISORS = re.compile("QEMU|KVM|VMware|Virtual Machine|Xen|OpenStack|Google Compute|Hypervisor")
+_NO_PRESSURE = Missing(
+    Why.ABSENT, "there is no /proc/pressure/io", "boot with psi=1, or run nodevet agent"
+)
 
 
 class Boot(NamedTuple):
@@ -52,7 +55,7 @@ def read_host(tree: Tree) -> Iterator[Host]:
         in_container=in_container(tree),
         sees_all_gpus=sees_all_gpus(tree),
     )
-    host = replace(host, virtual=_is_virtual(tree, host))
+    host = _with_io_pressure(tree, replace(host, virtual=_is_virtual(tree, host)))
     yield host
     if isinstance(tree, DirectoryTree):
         host = _with_resources(tree, host)
@@ -112,6 +115,14 @@ def _is_virtual(tree: Tree, host: Host) -> Reading[bool]:
     return bool(_HYPERVISORS.search(f"{value_or(host.vendor, '')} {host.product}"))
 
 
+def _with_io_pressure(tree: Tree, host: Host) -> Host:
+    number = r"([0-9]{1,3}\.[0-9]+)"
+    text = value_or(tree.text("proc/pressure/io"), "")
+    if match := re.search(rf"^some .*avg60={number} avg300={number}", text, re.M):
+        return replace(host, io_stall_percent=float(match[1]), io_stall_5m_percent=float(match[2]))
+    return replace(host, io_stall_percent=_NO_PRESSURE, io_stall_5m_percent=_NO_PRESSURE)
+
+
 def _with_resources(tree: DirectoryTree, host: Host) -> Host:
     psutil = psutil_for(tree)
     try:
@@ -124,6 +135,8 @@ def _with_resources(tree: DirectoryTree, host: Host) -> Host:
         host = replace(host, memory_total_bytes=reason, memory_available_bytes=reason)
     try:
         # cpu_count() would ask this machine's libc, whatever the root.
-        return replace(host, cpus=len(psutil.cpu_times(percpu=True)) or UNTOLD)
-    except (OSError, LookupError, ValueError, TypeError):
+        times = psutil.cpu_times(percpu=True)
+        waited = round(sum(cpu.iowait for cpu in times), 2) if times else UNTOLD
+        return replace(host, cpus=len(times) or UNTOLD, iowait_s=waited)
+    except (OSError, LookupError, ValueError, TypeError, AttributeError):
         return replace(host, cpus=Missing(Why.ABSENT, "/proc/stat is absent or incomplete"))

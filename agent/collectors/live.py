@@ -6,7 +6,18 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from nodevet.agent.collectors import chassis, edac, host, kernel_log, numa, pci, rdma, storage
+from nodevet.agent.collectors import (
+    chassis,
+    edac,
+    gds,
+    host,
+    kernel_log,
+    mounts,
+    numa,
+    pci,
+    rdma,
+    storage,
+)
 from nodevet.agent.collectors.assemble import Results, assemble
 from nodevet.agent.collectors.tasks import Task
 from nodevet.agent.collectors.tree import DirectoryTree, Tree
@@ -15,6 +26,7 @@ from nodevet.model.snapshot import Snapshot
 
 JOURNAL_SHARE = 0.2  # Of the timeout.
 _BMC_SHARE = 0.08
+_MOUNT_SHARE, _LONGEST_MOUNT_WAIT_S = 0.4, 10
 
 
 def take_snapshot(
@@ -46,6 +58,7 @@ def live_snapshot(results: Results, now: float, timeout_s: float) -> Snapshot:
 
 def tree_tasks(tree: Tree, timeout_s: float = 25) -> list[Task]:
     """All that sysfs and procfs tell."""
+    patience_s = min(timeout_s * _MOUNT_SHARE, _LONGEST_MOUNT_WAIT_S)
     readers: dict[str, Callable[[Tree], Iterator[object]]] = {
         "chassis": partial(chassis.read_chassis, limit_s=timeout_s * _BMC_SHARE),
         "boot": host.read_boot,
@@ -53,6 +66,8 @@ def tree_tasks(tree: Tree, timeout_s: float = 25) -> list[Task]:
         "nic": rdma.list_nics,
         "nvme": storage.list_nvme,
         "disk": storage.list_disks,
+        "mounts": partial(mounts.read_mounts, patience_s=patience_s),
+        "gds": gds.read_gds,
         "numa": numa.read_numa,
         "edac": edac.read_edac,
         "host": host.read_host,

@@ -6,6 +6,8 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from nodevet.agent.collectors.mount_table import Entry, read_mount_table
+from nodevet.agent.collectors.nvme_health import with_health
 from nodevet.agent.collectors.tasks import Task, entering
 from nodevet.agent.collectors.tree import DirectoryTree, Tree, why_unreadable
 from nodevet.model.host import Disk, NvmeController
@@ -30,7 +32,7 @@ def _read_controller(tree: Tree, name: str) -> Iterator[NvmeController]:
     folder = f"{CONTROLLERS}/{name}"
     controller = NvmeController(source="sysfs", name=name, pci=tree.pci_function_of(folder))
     yield controller
-    yield replace(
+    controller = replace(
         controller,
         state=tree.text(f"{folder}/state"),
         transport=tree.text(f"{folder}/transport"),
@@ -38,6 +40,8 @@ def _read_controller(tree: Tree, name: str) -> Iterator[NvmeController]:
         serial=tree.text(f"{folder}/serial"),
         firmware=tree.text(f"{folder}/firmware_rev"),
     )
+    yield controller
+    yield with_health(tree, folder, controller)
 
 
 def list_disks(tree: Tree) -> Iterator[object]:
@@ -51,10 +55,10 @@ def list_disks(tree: Tree) -> Iterator[object]:
 
 
 def _system_disks(tree: Tree) -> Reading[list[Disk]]:
-    mounts = _mounts(tree)
+    mounts = read_mount_table(tree)
     if isinstance(mounts, Missing):
         return mounts
-    visible = {disk.mount: disk for disk in mounts if disk.mount in SYSTEM_MOUNTS}  # The last wins.
+    visible = {e.mount: _disk(e) for e in mounts if e.mount in SYSTEM_MOUNTS}  # The last wins.
     root, var = visible.get("/"), visible.get("/var")
     if root and root.read_only and var and not var.read_only and var.device != root.device:
         fstab = tree.text("etc/fstab")
@@ -74,25 +78,11 @@ def _lists_writable_root(fstab: str) -> bool:
     return any(len(e) > 3 and e[1] == "/" and "ro" not in e[3].split(",") for e in entries)
 
 
-def _mounts(tree: Tree) -> Reading[list[Disk]]:
-    """psutil merges a mount's flags with its filesystem's, and only the latter show a fault."""
-    live = isinstance(tree, DirectoryTree) and tree.is_this_machine
-    # Under a host's /proc, `self` would be this container, and process 1 is the host.
-    for process in ("self",) if live else ("1", "self"):
-        if isinstance(table := tree.text(f"proc/{process}/mountinfo"), str):
-            halves = (line.partition(" - ") for line in table.splitlines())
-            rows = ((left.split(), right.split()) for left, _, right in halves)
-            return [_disk(a[4], b[1], b[0], b[2]) for a, b in rows if len(a) > 4 and len(b) > 2]
-    for path in ("proc/mounts", "proc/self/mounts"):
-        if isinstance(table := tree.text(path), str):
-            fields = (line.split() for line in table.splitlines())
-            return [_disk(row[1], row[0], row[2], row[3]) for row in fields if len(row) > 3]
-    return Missing(Why.ABSENT, "there is no mount table in /proc")
-
-
-def _disk(mount: str, device: str, filesystem: str, options: str) -> Disk:
-    read_only = not {"ro", "emergency_ro"}.isdisjoint(options.split(","))
-    return Disk(mount=mount, device=device, filesystem=filesystem, read_only=read_only)
+def _disk(entry: Entry) -> Disk:
+    read_only = not {"ro", "emergency_ro"}.isdisjoint(entry.options.split(","))
+    return Disk(
+        mount=entry.mount, device=entry.device, filesystem=entry.filesystem, read_only=read_only
+    )
 
 
 def _measure(tree: Tree, disk: Disk) -> Iterator[Disk]:

@@ -25,6 +25,13 @@ class NvmeController(Sourced, frozen=True, kw_only=True):
     model: Reading[str] = UNTOLD
     serial: Reading[str] = UNTOLD
     firmware: Reading[str] = UNTOLD
+    # From the health log. hwmon tells the first two as well, to any user.
+    too_hot: Reading[bool] = UNTOLD
+    temperature_c: Reading[int] = UNTOLD
+    critical_warning: Reading[int] = UNTOLD  # The bits of the NVMe specification.
+    spare_percent: Reading[int] = UNTOLD
+    used_percent: Reading[int] = UNTOLD  # Of its rated endurance. It can pass 100.
+    media_errors: Reading[int] = UNTOLD  # Over its life.
 
 
 class MemoryController(Sourced, frozen=True, kw_only=True):
@@ -54,6 +61,10 @@ class Host(Sourced, frozen=True, kw_only=True):
     cpus: Reading[int] = UNTOLD
     memory_total_bytes: Reading[int] = UNTOLD
     memory_available_bytes: Reading[int] = UNTOLD
+    # The share of about the last minute, and five, in which some task waited for I/O (PSI).
+    io_stall_percent: Reading[float] = UNTOLD
+    io_stall_5m_percent: Reading[float] = UNTOLD
+    iowait_s: Reading[float] = UNTOLD  # Summed over the CPUs, since boot.
     modules: Reading[tuple[str, ...]] = UNTOLD
     nvidia_module_version: Reading[str] = UNTOLD
     open_kernel_module: Reading[bool] = UNTOLD  # NVIDIA's open module, which dma-buf needs.

@@ -33,7 +33,7 @@ _GPU_FIELDS = {
     "sm_clock_mhz": Metric("gauge", "MHz", "SM clock", trend=True),
     "memory_clock_mhz": Metric("gauge", "MHz", "Memory clock"),
     "utilization_percent": Metric("gauge", "%", "Share of time that a kernel ran", trend=True),
-    "memory_used_bytes": Metric("gauge", "B", "Memory in use"),
+    "memory_used_bytes": Metric("gauge", "B", "Memory in use", trend=True),
     "memory_total_bytes": Metric("gauge", "B", "Memory fitted"),
     "fan_percent": Metric("gauge", "%", "Fan speed asked for"),
     "pcie_generation": Metric("gauge", "", "PCIe generation"),
@@ -63,6 +63,8 @@ METRICS = {
     "ib.transmit_wait": Metric("counter", "ticks", "Time spent waiting for credit", trend=True),
     "host.memory_available_bytes": Metric("gauge", "B", "Host memory available"),
     "host.memory_corrected": Metric("counter", "", "Corrected errors in host memory"),
+    "host.io_stall_percent": Metric("gauge", "%", "Share of time with I/O waiting", trend=True),
+    "host.iowait_s": Metric("counter", "s", "CPU time spent idle with I/O waiting", trend=True),
     "chassis.fan_rpm": Metric("gauge", "rpm", "Fan speed"),
     "chassis.temperature_c": Metric("gauge", "C", "Inlet temperature"),
 }
@@ -96,6 +98,8 @@ def _readings(snapshot: Snapshot) -> Iterator[tuple[Series, object]]:
         for port in nic.ports:
             yield from port_readings(nic, port)
     yield Series("host.memory_available_bytes", HOST), snapshot.host.memory_available_bytes
+    yield Series("host.io_stall_percent", HOST), snapshot.host.io_stall_percent
+    yield Series("host.iowait_s", HOST), snapshot.host.iowait_s
     for controller in value_or(snapshot.memory_controllers, ()):
         yield Series("host.memory_corrected", HOST, controller.name), controller.corrected
     if not isinstance(snapshot.chassis, Missing):

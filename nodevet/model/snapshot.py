@@ -13,6 +13,7 @@ from nodevet.model.pci import PciDevice
 from nodevet.model.probes import ProbeRun
 from nodevet.model.rdma import Nic
 from nodevet.model.reading import UNTOLD, Reading
+from nodevet.model.storage import Gds, Mount
 from nodevet.model.wiring import StatedWiring
 
 
@@ -52,6 +53,8 @@ class Snapshot(Struct, frozen=True, kw_only=True, omit_defaults=True):
     nvme: Reading[tuple[NvmeController, ...]] = UNTOLD
     memory_controllers: Reading[tuple[MemoryController, ...]] = UNTOLD
     disks: Reading[tuple[Disk, ...]] = UNTOLD
+    mounts: Reading[tuple[Mount, ...]] = UNTOLD
+    gds: Reading[Gds] = UNTOLD
     numa_nodes: Reading[tuple[NumaNode, ...]] = UNTOLD
     wiring: Reading[StatedWiring] = UNTOLD
     chassis: Reading[Chassis] = UNTOLD

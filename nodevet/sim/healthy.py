@@ -1,13 +1,14 @@
 """Builds the snapshot of a simulated node before anything happens to it."""
 
 from nodevet.model.gpu import Driver, DriverState
-from nodevet.model.host import Disk, Host, MemoryController, NumaNode, NvmeController
+from nodevet.model.host import Disk, Host, MemoryController, NumaNode
 from nodevet.model.pci import MELLANOX
 from nodevet.model.rdma import ERROR_COUNTER_CEILINGS, ETHERNET, LINK_UP, Nic, Port, PortState
 from nodevet.model.snapshot import Snapshot
 from nodevet.sim.gpus import healthy_gpu
 from nodevet.sim.pci_bus import SOURCE, Bus, cpus_of_node
 from nodevet.sim.scenario import NodeSpec
+from nodevet.sim.storage import SYSTEM_DISK, healthy_drives, healthy_gds, healthy_mounts
 
 UPTIME_S = 3 * 86400.0
 
@@ -35,7 +36,9 @@ def healthy_node(spec: NodeSpec) -> Snapshot:
         pci=tuple(bus.devices[address] for address in sorted(bus.devices)),
         numa_nodes=_numa_nodes(spec),
         nics=tuple(_nic(spec, number, *function) for number, function in enumerate(functions)),
-        nvme=tuple(_drive(number, address) for number, address in enumerate(bus.drives)),
+        nvme=healthy_drives(bus),
+        mounts=healthy_mounts(spec, bus),
+        gds=healthy_gds(spec),
         memory_controllers=tuple(
             MemoryController(source=SOURCE, name=f"mc{socket}", corrected=0, uncorrected=0)
             for socket in range(spec.sockets)
@@ -43,7 +46,7 @@ def healthy_node(spec: NodeSpec) -> Snapshot:
         disks=(
             Disk(
                 mount="/",
-                device="/dev/nvme0n1p2",
+                device=SYSTEM_DISK,
                 filesystem="ext4",
                 read_only=False,
                 total_bytes=1 << 40,
@@ -87,6 +90,9 @@ def _host(spec: NodeSpec) -> Host:
         cpus=spec.sockets * spec.cpus_per_socket,
         memory_total_bytes=spec.sockets << 40,
         memory_available_bytes=spec.sockets << 39,
+        io_stall_percent=0.0,
+        io_stall_5m_percent=0.0,
+        iowait_s=0.0,
         modules=("nvidia", "nvidia_uvm", "nvidia_peermem", "mlx5_core", "mlx5_ib", "nvme"),
         nvidia_module_version=spec.driver,
         open_kernel_module=spec.architecture not in ("Pascal", "Volta"),
@@ -128,17 +134,4 @@ def _nic(spec: NodeSpec, number: int, address: str, cabled: bool) -> Nic:
         firmware="28.41.1000",
         guid=guid,
         ports=(port,),
-    )
-
-
-def _drive(number: int, address: str) -> NvmeController:
-    return NvmeController(
-        source=SOURCE,
-        name=f"nvme{number}",
-        pci=address,
-        state="live",
-        transport="pcie",
-        model="Simulated drive",
-        serial=f"SIMNVME{number:04}",
-        firmware="1.0",
     )

@@ -33,6 +33,7 @@ class _Era(NamedTuple):
     # Bytes carried are the first number, plus the second for each second of traffic.
     meters: dict[_Link, tuple[float, float]]
     pace: float
+    fed: float  # The share of the time in which the job is not waiting for its data.
 
 
 class LiveNode:
@@ -99,12 +100,13 @@ class LiveNode:
         gpus = value_or(world.parts.gpus, ())
         # Every rank waits for the one with the poorest links.
         pace = min(filter(None, map(self._bandwidth_share, gpus)), default=1)
+        fed = min(max(1 - value_or(world.parts.host.io_stall_percent, 0) / 100, 0), 1)
         rates: dict[_Link, tuple[int, float]] = {}
         for gpu in gpus:
             number, up = self._numbers[gpu.pci], _carrying(gpu)
             whole = len(_carrying(self._idle[number])) * self.scenario.node.nvlink_mbps * 1e6
             for link in value_or(gpu.nvlinks, ()):
-                rate = whole * _NVLINK_SHARE * pace / len(up) if link in up else 0
+                rate = whole * _NVLINK_SHARE * pace * fed / len(up) if link in up else 0
                 rates[str(gpu.pci), link.index] = (
                     number,
                     rate * (1 + noise(number, link.index) / 50),
@@ -112,14 +114,15 @@ class LiveNode:
         for nic in value_or(world.parts.nics, ()) if self._idle else ():
             for port in nic.ports:
                 speed = value_or(port.rate_gbps, 0) * 1e9 / 8 * (port.state is PortState.ACTIVE)
-                rates[str(nic.pci), port.number] = self._served_by(nic), speed * _PORT_SHARE * pace
+                rate = speed * _PORT_SHARE * pace * fed
+                rates[str(nic.pci), port.number] = self._served_by(nic), rate
         traffic_s = [demand_on(runs, max(start_s, -UPTIME_S)).traffic_s for runs in self._runs_on]
         before = self._eras[-1].meters if self._eras else {}
         meters = {}
         for key, (number, rate) in rates.items():
             carried, old_rate = before.get(key, (0, rate))
             meters[key] = carried + (old_rate - rate) * traffic_s[number], rate
-        return _Era(world, meters, pace)
+        return _Era(world, meters, pace, fed)
 
     def _bandwidth_share(self, gpu: Gpu) -> float:
         speeds = [value_or(link.speed_mbps, 0) for link in _carrying(gpu)]
@@ -139,9 +142,10 @@ class LiveNode:
             return replace(gpu, **gone)
         number = self._numbers[gpu.pci]
         idle, demand = self._idle[number], demands[number]
+        working = demand._replace(busy=demand.busy * era.fed, heat=demand.heat * era.fed)
         readings = {
             name: value
-            for name, value in self._under_load(idle, demand, era.pace, at_s).items()
+            for name, value in self._under_load(idle, working, era.pace, at_s).items()
             # What the scenario has set stays, and so does what the GPU does not report.
             if getattr(gpu, name) == getattr(idle, name)
             and not isinstance(getattr(idle, name), Missing)

@@ -13,6 +13,7 @@ SECTIONS = {
     "pci": ("pci", "address"),
     "nvme": ("nvme", "name"),
     "disk": ("disks", "mount"),
+    "mount": ("mounts", "mount"),
     "numa": ("numa_nodes", "number"),
     "edac": ("memory_controllers", "name"),
 }
@@ -21,7 +22,7 @@ STEPS_UP = {"pci": 0, "slot": 1, "uplink": 2, "root-port": -1}
 
 _UP = "|".join(STEPS_UP)
 _PART = re.compile(
-    rf"|host|driver|(disk|numa|edac) \S+|(gpu|nic|pci|nvme) \S+( ({_UP}))?"
+    rf"|host|driver|gds|(disk|mount|numa|edac) \S+|(gpu|nic|pci|nvme) \S+( ({_UP}))?"
     rf"|gpu \S+ (link|c2c) \S+|nic \S+ port \S+|nvswitch [0-9]+( ({_UP}|links))?"
 )
 

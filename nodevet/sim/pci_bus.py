@@ -32,6 +32,7 @@ class Bus:
         self.devices: dict[str, PciDevice] = {}
         self.gpus: list[str] = []
         self.nics: list[str] = []
+        self.data_drives: list[str] = []
         self._spec = spec
         self._next_bus = 0x10
         self._slots = 0
@@ -43,17 +44,17 @@ class Bus:
         driver = "mlx5_core" if spec.nic_vendor == MELLANOX else "efa"
         nic = Card(spec.nic_vendor, spec.nic_id, network, driver, generation)
         nic = nic._replace(functions=spec.nic_functions)
-        self._add_groups(gpu, nic)
+        drive = Card(_SAMSUNG, 0xA824, 0x0108, "nvme", 3, 4, 4)
+        self._add_groups(gpu, nic, drive._replace(device=0xA825, generation=min(generation, 4)))
         last_node = spec.sockets * spec.numa_per_socket - 1
         nvswitch = Card(NVIDIA, spec.nvswitch_id, 0x0680, "nvidia-nvswitch", 3, 2, 2)
-        drive = Card(_SAMSUNG, 0xA824, 0x0108, "nvme", 3, 4, 4)
         self.far_nics = [self._add_card(nic, None, 0) for _ in range(spec.far_nics)]
         self.nvswitches = [
             self._add_card(nvswitch, None, last_node) for _ in range(spec.nvswitches)
         ]
         self.drives = [self._add_card(drive, None, 0) for _ in range(spec.nvme)]
 
-    def _add_groups(self, gpu: Card, nic: Card) -> None:
+    def _add_groups(self, gpu: Card, nic: Card, drive: Card) -> None:
         spec = self._spec
         groups = max(spec.gpus // max(spec.gpus_per_switch, 1), 1)
         switched = spec.gpus_per_switch and not spec.virtual
@@ -66,6 +67,8 @@ class Bus:
             gpus, nics = (_share(total, group, groups) for total in (spec.gpus, spec.nics))
             self.gpus += [self._add_card(gpu, switch, numa) for _ in range(gpus)]
             self.nics += [self._add_card(nic, switch, numa) for _ in range(nics)]
+            drives = _share(spec.data_drives, group, groups)
+            self.data_drives += [self._add_card(drive, switch, numa) for _ in range(drives)]
 
     def _take_bus(self) -> str:
         domain, bus = divmod(self._next_bus, 0x100)

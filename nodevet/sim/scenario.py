@@ -53,7 +53,10 @@ class NodeSpec(Struct, frozen=True, kw_only=True):
     nic_id: int = 0x1021
     rate_gbps: float = 400
     link_layer: Literal["InfiniBand", "Ethernet", "Unknown"] = "InfiniBand"
-    nvme: _Count = 1
+    nvme: _Count = 1  # On root ports of their own. The first holds the system.
+    data_drives: _Count = 0  # Spread evenly beside the GPUs, and striped into /raid.
+    shares: tuple[Literal["nfs", "nfs-rdma", "lustre"], ...] = ()  # /home, /datasets, /scratch
+    gds: bool = False  # nvidia-fs is loaded, and jobs have used it.
 
 
 class Change(Struct, frozen=True, kw_only=True):

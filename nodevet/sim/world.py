@@ -75,7 +75,7 @@ class World:
         words = words_of(change.part)
         if change.add:
             self._growing.append(change)
-        if words in (["host"], ["driver"]):
+        if words in (["host"], ["driver"], ["gds"]):
             part = _changed(getattr(self._node, words[0]), change.set)
             self._node = replace(self._node, **{words[0]: part})
         if len(words) < 2:

@@ -13,6 +13,7 @@ from nodevet.sim.world import World
 from tests.rig import command
 from tests.rig.library import build_library
 from tests.rig.nvml_table import nvml_table
+from tests.rig.storage import preloaded
 from tests.rig.sysfs import copy_changes, write_tree
 
 
@@ -102,6 +103,7 @@ class Rig:
             (library / "libnvidia-ml.so.1").write_text("not a library\n" * 10)
         return {
             "LD_LIBRARY_PATH": str(library),
+            "LD_PRELOAD": str(preloaded()),
             "NVML_RIG_TABLE": str(self.folder / "table"),
             "NVML_RIG_CALLS": str(self.folder / "calls"),
         }

@@ -9,6 +9,7 @@ from nodevet.model.gpu import GpuProcess
 from nodevet.model.pci import GENERATION_BY_GTS
 from nodevet.model.rdma import PortState
 from nodevet.model.reading import Missing, value_or
+from tests.rig.storage import write_drive, write_gds, write_mounts
 
 SPEEDS = {generation: f"{gts} GT/s PCIe" for gts, generation in GENERATION_BY_GTS.items()}
 PORT_STATES = {
@@ -55,6 +56,9 @@ def write_tree(root, world, booted):
         for name in ("state", "transport", "model", "serial"):
             out.file(f"{folder}/{name}", getattr(drive, name))
         out.file(f"{folder}/firmware_rev", drive.firmware)
+        write_drive(out, folder, drive)
+    write_mounts(out, node, folders)
+    write_gds(out, node.gds)
     for controller in node.memory_controllers:
         folder = f"sys/devices/system/edac/mc/{controller.name}"
         out.file(f"{folder}/ce_count", controller.corrected)
@@ -219,18 +223,17 @@ def write_host(out, node, booted):
     out.file("proc/uptime", f"{host.uptime_s:.2f} 1000.00")
     out.file("proc/modules", "\n".join(f"{name} 4096 0 - Live 0x0" for name in host.modules))
     out.file("proc/cpuinfo", "processor\t: 0\nflags\t\t: fpu sse2" + " hypervisor" * host.virtual)
-    cpus = [f"cpu{n} 1 0 1 100 0 0 0 0 0 0" for n in ("", *range(host.cpus))]
+    waited = {"": round(host.iowait_s * 100), 0: round(host.iowait_s * 100)}
+    cpus = [f"cpu{n} 1 0 1 100 {waited.get(n, 0)} 0 0 0 0 0" for n in ("", *range(host.cpus))]
     out.file("proc/stat", "\n".join([*cpus, f"btime {booted:.0f}"]))
     total, free = host.memory_total_bytes >> 10, host.memory_available_bytes >> 10
     sizes = {"MemTotal": total, "MemFree": free, "MemAvailable": free}
     sizes |= dict.fromkeys(("Buffers", "Cached", "Shmem", "Active", "Inactive"), 0)
     out.file("proc/meminfo", "\n".join(f"{name}: {size} kB" for name, size in sizes.items()))
-    mounts = (
-        f"{n + 20} 1 259:2 / {disk.mount} rw,relatime shared:1 - {disk.filesystem} {disk.device} "
-        + ("ro" if disk.read_only else "rw")
-        for n, disk in enumerate(node.disks)
-    )
-    out.file("proc/1/mountinfo", "\n".join(mounts))
+    if not isinstance(host.io_stall_percent, Missing):
+        shares = f"avg60={host.io_stall_percent:.2f} avg300={host.io_stall_5m_percent:.2f}"
+        full = "full avg10=0.00 avg60=0.00 avg300=0.00 total=0"
+        out.file("proc/pressure/io", f"some avg10=0.00 {shares} total=1\n{full}")
     if not host.sees_all_gpus:
         out.file(".dockerenv", "")
     for gpu in node.gpus:
