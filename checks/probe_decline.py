@@ -9,7 +9,7 @@ from nodevet.checks.probe_runs import probed_subject
 from nodevet.checks.registry import rule
 from nodevet.checks.windows import median
 from nodevet.model.findings import Evidence
-from nodevet.model.probes import Measurement, Unit, figure, likeness
+from nodevet.model.probes import Measurement, Unit, figure, in_words, likeness
 from nodevet.model.reading import Missing
 
 _FEWEST_EARLIER_RUNS = 2
@@ -34,7 +34,7 @@ def decline(node: Node) -> Iterator[Outcome]:
             if worse * 100 >= better * node.thresholds.probe_decline_percent:
                 yield PASS
                 continue
-            what = each.name.replace("_", " ")
+            what = in_words(each.name)
             what += f", {each.device} to {each.peer}" if each.peer else ""
             expected = f"about {figure(usual, each.unit)}, as in {len(past)} earlier runs"
             fallen.append((each, Evidence(what, figure(value, each.unit), expected, run.tool)))

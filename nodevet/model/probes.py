@@ -89,6 +89,10 @@ def by_name(runs: Iterable[ProbeRun]) -> dict[str, list[Measurement]]:
     return groups
 
 
+def in_words(name: str) -> str:
+    return name.replace("_", " ").replace("re read", "re-read")
+
+
 def figure(value: float, unit: Unit = Unit.BYTES_PER_S) -> str:
     """In decimal units, as the vendors' tools and data sheets have them."""
     if unit is Unit.PER_S:

@@ -116,7 +116,7 @@ def _values(figures: Sequence[Measurement]) -> list[float]:
 
 
 def _spread(series: Sequence[float], unit: Unit) -> str:
-    return f"{figure(min(series), unit)} to {figure(max(series), unit)}"
+    return " to ".join(dict.fromkeys(figure(end(series), unit) for end in (min, max)))
 
 
 def _points(series: Sequence[float]) -> str:

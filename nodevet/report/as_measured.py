@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from statistics import median
 
-from nodevet.model.probes import Measurement, ProbeRun, figure, worst
+from nodevet.model.probes import Measurement, ProbeRun, figure, in_words, worst
 from nodevet.model.reading import Missing
 from nodevet.report.page import Page
 
@@ -43,7 +43,7 @@ def like_figures(measurements: Iterable[Measurement]) -> dict[str, list[Measurem
         differing = [key for key in keys if len({each.setup.get(key) for each in group}) > 1]
         for each in group:
             setup = [f"{key} {each.setup[key]}" for key in differing if key in each.setup]
-            groups.setdefault(", ".join([name, *setup]).replace("_", " "), []).append(each)
+            groups.setdefault(in_words(", ".join([name, *setup])), []).append(each)
     return groups
 
 
