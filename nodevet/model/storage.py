@@ -41,7 +41,7 @@ class CuFile(Struct, frozen=True, kw_only=True, omit_defaults=True, tag=True):
     denied: tuple[tuple[str, str], ...] = ()  # The denylist's keys, each with one entry.
 
 
-class Gds(Sourced, frozen=True, kw_only=True):
+class Gds(Sourced, frozen=True, kw_only=True, tag=True):
     nvidia_fs: Reading[bool] = UNTOLD  # Whether the module is loaded.
     hooked: Reading[tuple[str, ...]] = UNTOLD  # The storage drivers that have registered with it.
     buffers_mapped: Reading[int] = UNTOLD  # By programs, since it was loaded.
