@@ -3,7 +3,14 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from nodevet.checks.bandwidth_copies import End, Slow, host_links, narrowest, nvlink_count
+from nodevet.checks.bandwidth_copies import (
+    End,
+    Slow,
+    host_links,
+    narrowest,
+    nvlink_count,
+    peer_links,
+)
 from nodevet.checks.node import Node
 from nodevet.checks.outcome import Fault
 from nodevet.checks.phrases import counted, listed
@@ -69,7 +76,7 @@ def pcie_hop(node: Node, slow: Slow) -> Link | None:
         return None
     if slow.copy.staged:
         return narrowest([link for end in ends for link in host_links(node, end)])
-    return node.graph.narrowest(ends[0].part, ends[1].part)
+    return narrowest(peer_links(node, ends[0].part, ends[1].part))
 
 
 def fault(node: Node, subject: Subject, slow: list[Slow], against: str) -> Fault:

@@ -3,6 +3,8 @@
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from nodevet.checks.node import Node
 from nodevet.checks.outcome import Unread
 from nodevet.model.pci import card_of
@@ -115,7 +117,24 @@ def host_links(node: Node, end: End) -> list[Link]:
     if end.part is None or end.part.pci is None or node.graph.is_superchip(end.part):
         return []
     hops = (end.part.pci, *node.pci.switches(end.part.pci))
-    return [link for hop in hops if (link := node.graph.link_of(hop))]
+    return [_as_designed(node, link) for hop in hops if (link := node.graph.link_of(hop))]
+
+
+def peer_links(node: Node, one: Part, other: Part) -> list[Link]:
+    return [_as_designed(node, link) for link in node.graph.links_between(one, other)]
+
+
+def _as_designed(node: Node, link: Link) -> Link:
+    """A link is not narrow if the profile or the GPU's model allows it: a T4 runs at x8 of x16."""
+    gpu = node.gpu_at(link.address)
+    model = node.model(gpu) if gpu else None
+    width = node.expect.pcie_width or (model.min_width if model else link.possible_width)
+    generation = node.expect.pcie_generation or link.possible_generation
+    return replace(
+        link,
+        possible_width=max(link.width, min(link.possible_width, width)),
+        possible_generation=max(link.generation, min(link.possible_generation, generation)),
+    )
 
 
 def narrowest(links: list[Link]) -> Link | None:

@@ -1,6 +1,6 @@
 """What the path of a copy should carry, in bytes a second."""
 
-from nodevet.checks.bandwidth_copies import Copy, End, host_links, nvlink_count
+from nodevet.checks.bandwidth_copies import Copy, End, host_links, nvlink_count, peer_links
 from nodevet.checks.node import Node
 from nodevet.model.reading import UNTOLD, Missing, Reading, Why, value_or
 from nodevet.topology.graph import Link, PathClass
@@ -32,19 +32,11 @@ def _to_host(node: Node, end: End) -> Reading[float]:
 def _over_pcie(node: Node, links: list[Link]) -> Reading[float]:
     if not links:
         return UNTOLD
-    generation, width = node.expect.pcie_generation, node.expect.pcie_width
-    gbs = min(
-        Link(
-            address=link.address,
-            generation=min(link.possible_generation, generation or link.possible_generation),
-            width=min(link.possible_width, width or link.possible_width),
-            possible_generation=link.possible_generation,
-            possible_width=link.possible_width,
-        ).gbs
-        for link in links
-    )
+    gbs = min(link.possible_gbs for link in links)
     # A guest cannot see the links above its GPU, which may be a generation behind.
-    return gbs / 2 if node.host.virtual is True and generation is None else gbs
+    expected = node.expect.pcie_generation
+    in_doubt = expected is None or any(link.generation > expected for link in links)
+    return gbs / 2 if node.host.virtual is True and in_doubt else gbs
 
 
 def _to_peer(node: Node, copy: Copy, gpus: int) -> Reading[float] | None:
@@ -64,4 +56,4 @@ def _to_peer(node: Node, copy: Copy, gpus: int) -> Reading[float] | None:
     # Through a CPU, peer copies are as fast as that CPU happens to make them.
     if node.graph.path(one.part, other.part) not in (PathClass.PIX, PathClass.PXB):
         return None
-    return _over_pcie(node, node.graph.links_between(one.part, other.part))
+    return _over_pcie(node, peer_links(node, one.part, other.part))

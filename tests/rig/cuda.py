@@ -88,22 +88,32 @@ class Cuda:
         }
 
 
+def _answering(graph):
+    return [g for g in graph.gpus if graph.readings(g) and graph.readings(g).trouble is None]
+
+
 def _healthy(snapshot):
     graph = Graph(snapshot)
-    gpus = [g for g in graph.gpus if graph.readings(g) and graph.readings(g).trouble is None]
-    table = {("memory", HOST, HOST): MEMORY}
-    for gpu in gpus:
+    table = {("gbs", *ends): gbs for ends, gbs in healthy_speeds(snapshot).items()}
+    for gpu in _answering(graph):
+        table["uuid", gpu.index, HOST] = graph.readings(gpu).uuid
+        if gpu.numa is not None:
+            table["numa", gpu.index, HOST] = gpu.numa
+    return table | {("memory", HOST, HOST): MEMORY}
+
+
+def healthy_speeds(snapshot):
+    """GB/s by sender and receiver, from the links. Pairs across NUMA nodes have no peer access."""
+    graph, speeds = Graph(snapshot), {}
+    for gpu in _answering(graph):
         links = filter(None, map(graph.link_of, (gpu.pci, *graph.pci.switches(gpu.pci))))
         c2c = sum(link.speed_mbps for link in graph.c2c_links(gpu) if link.up) / 1000
         gbs = (c2c or min(link.gbs for link in links)) * _EFFICIENCY
-        table["uuid", gpu.index, HOST] = graph.readings(gpu).uuid
-        table["gbs", gpu.index, HOST] = table["gbs", HOST, gpu.index] = gbs
-        if gpu.numa is not None:
-            table["numa", gpu.index, HOST] = gpu.numa
-    for one, two in permutations(gpus, 2):
+        speeds[gpu.index, HOST] = speeds[HOST, gpu.index] = gbs
+    for one, two in permutations(_answering(graph), 2):
         if count := (graph.nvlinks or {}).get(tuple(sorted((one.index, two.index)))):
             reach = graph.reaches[one]
-            table["gbs", one.index, two.index] = count * reach.gbs / reach.up * 0.8
+            speeds[one.index, two.index] = count * reach.gbs / reach.up * 0.8
         elif graph.path(one, two) is not PathClass.SYS and (link := graph.narrowest(one, two)):
-            table["gbs", one.index, two.index] = link.gbs * 0.8
-    return table
+            speeds[one.index, two.index] = link.gbs * 0.8
+    return speeds
