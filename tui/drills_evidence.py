@@ -1,17 +1,19 @@
 """A drill's readings as plain text, with no judgement of them."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
-from typing import Any
 
 from nodevet.model.gpu import Fabric, FarEnd, Gpu
 from nodevet.model.pci import Role
-from nodevet.model.reading import Missing, Why, value_or
+from nodevet.model.reading import Missing, value_or
 from nodevet.model.snapshot import Snapshot
 from nodevet.report.page import Page, name_range
 from nodevet.sim.healthy import UPTIME_S, healthy_node
 from nodevet.sim.live import LiveNode
+from nodevet.sim.scenario import Scenario
+from nodevet.tui.drills_storage import write_storage
+from nodevet.tui.drills_tables import shown, write_table
 
 _SPAN_S = 10  # Traffic is measured, and errors are watched, over this long.
 _BOOT_LINES = 2
@@ -24,10 +26,12 @@ def write_evidence(page: Page, node: LiveNode, at_s: float) -> None:
     heads: Sequence[str]
     heads = ("GPU", "PCI", "busy", "temp", "power", "job", "ECC corr", "uncorr", "remapped")
     jobs = {each.gpu: each.slurm_job for each in node.workloads(now)}
-    _table(page, "GPUs", heads, [_gpu_row(gpu, jobs.get(str(gpu.uuid), "-")) for gpu in gpus])
+    write_table(page, "GPUs", heads, [_gpu_row(gpu, jobs.get(str(gpu.uuid), "-")) for gpu in gpus])
+    if _has_storage(node.scenario):
+        write_storage(page, now)
     heads = ("GPU", "up", "link down", "slowest", "sending", "fabric")
     rows = [_link_row(gpu, before.get(gpu.pci, gpu)) for gpu in gpus if gpu.nvlinks != ()]
-    _table(page, "NVLinks", heads, rows)
+    write_table(page, "NVLinks", heads, rows)
     errors = [line for gpu in gpus for line in _errors(gpu, before.get(gpu.pci, gpu))]
     for line in errors or ["no link has counted an error"] * bool(rows):
         page.line(line, "  ", "    ")
@@ -44,42 +48,33 @@ def write_evidence(page: Page, node: LiveNode, at_s: float) -> None:
         page.line("nothing since the driver loaded", "  ")
 
 
-def _table(page: Page, title: str, heads: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    if not rows:
-        return
-    widths = [max(map(len, column)) for column in zip(heads, *rows, strict=True)]
-    page.gap()
-    page.line("", title, style="heading")
-    for row in (heads, *rows):
-        page.unwrapped("  ".join(map(str.ljust, row, widths)).rstrip(), "  ")
-
-
-def _shown(reading: Any, spell: Callable[[Any], str] = str) -> str:
-    if not isinstance(reading, Missing):
-        return spell(reading)
-    return "n/a" if reading.why is Why.UNSUPPORTED else reading.why.value
+def _has_storage(scenario: Scenario) -> bool:
+    """More than a system disk that nothing happens to."""
+    spec = scenario.node
+    changed = any(each.part.startswith(("nvme", "mount", "gds")) for each in scenario.changes)
+    return bool(spec.data_drives or spec.shares or spec.gds or changed)
 
 
 def _gpu_row(gpu: Gpu, job: str) -> list[str]:
     rows = (gpu.rows_remapped_correctable, gpu.rows_remapped_uncorrectable)
-    remapped = _shown(rows[0], lambda count: str(count + value_or(rows[1], 0)))
+    remapped = shown(rows[0], lambda count: str(count + value_or(rows[1], 0)))
     flags = {"pending": gpu.remap_pending, "failed": gpu.remap_failed}
     return [
         str(gpu.index),
-        _shown(gpu.pci),
-        _shown(gpu.utilization_percent, "{}%".format),
-        _shown(gpu.temperature_c, "{} C".format),
-        _shown(gpu.power_w, "{:.0f} W".format),
+        shown(gpu.pci),
+        shown(gpu.utilization_percent, "{}%".format),
+        shown(gpu.temperature_c, "{} C".format),
+        shown(gpu.power_w, "{:.0f} W".format),
         job,
-        _shown(gpu.ecc_corrected),
-        _shown(gpu.ecc_uncorrected),
+        shown(gpu.ecc_corrected),
+        shown(gpu.ecc_uncorrected),
         ", ".join([remapped, *(name for name, raised in flags.items() if raised is True)]),
     ]
 
 
 def _link_row(gpu: Gpu, before: Gpu) -> list[str]:
     if isinstance(gpu.nvlinks, Missing):
-        return [str(gpu.index), *[_shown(gpu.nvlinks)] * 5]
+        return [str(gpu.index), *[shown(gpu.nvlinks)] * 5]
     old = {link.index: link for link in value_or(before.nvlinks, ())}
     up = [(link, old.get(link.index, link)) for link in gpu.nvlinks if link.is_up]
     speeds = [value_or(link.speed_mbps, 0) for link, _ in up]
@@ -90,7 +85,7 @@ def _link_row(gpu: Gpu, before: Gpu) -> list[str]:
         ",".join(str(link.index) for link in gpu.nvlinks if not link.is_up) or "-",
         f"{min(speeds) / 1000:.1f} GB/s" if speeds else "-",
         f"{sent / _SPAN_S / 1e9:.0f} GB/s",
-        gpu.fabric.state.value if isinstance(gpu.fabric, Fabric) else _shown(gpu.fabric),
+        gpu.fabric.state.value if isinstance(gpu.fabric, Fabric) else shown(gpu.fabric),
     ]
 
 
@@ -119,13 +114,13 @@ def _write_far_ends(page: Page, node: Snapshot, healthy: Snapshot) -> None:
             [gpu.label, *(str(_up_to([gpu], FarEnd.GPU)[peer.pci] or "-") for peer in gpus)]
             for gpu in gpus
         ]
-        _table(page, "Links up between GPUs", ["", *(gpu.label for gpu in gpus)], rows)
+        write_table(page, "Links up between GPUs", ["", *(gpu.label for gpu in gpus)], rows)
     switches = [each.address for each in value_or(node.pci, ()) if each.role is Role.NVSWITCH]
     linked, wired = (_up_to(value_or(each.gpus, ()), FarEnd.SWITCH) for each in (node, healthy))
     rows = [[switch, f"{linked[switch]} of {wired[switch]}"] for switch in switches]
-    _table(page, "NVSwitches", ("PCI", "links up"), rows)
+    write_table(page, "NVSwitches", ("PCI", "links up"), rows)
     if switches:
-        running = _shown(node.host.fabric_manager_running, lambda on: "yes" if on else "no")
+        running = shown(node.host.fabric_manager_running, lambda on: "yes" if on else "no")
         page.line(f"nv-fabricmanager running: {running}", "  ")
 
 
@@ -135,10 +130,10 @@ def _write_ports(page: Page, node: Snapshot) -> None:
         for port in nic.ports:
             counts = (f"{name} {count}" for name, count in value_or(port.errors, ()) if count)
             readings = (
-                _shown(port.state, lambda state: str(state.value)),
-                _shown(port.rate_gbps, "{:g} Gb/s".format),
+                shown(port.state, lambda state: str(state.value)),
+                shown(port.rate_gbps, "{:g} Gb/s".format),
                 ", ".join(counts) or "0",
             )
             alike.setdefault(readings, []).append(nic.port_label(port))
     rows = [(name_range(names, 16), *readings) for readings, names in alike.items()]
-    _table(page, "Network ports", ("port", "state", "rate", "errors"), rows)
+    write_table(page, "Network ports", ("port", "state", "rate", "errors"), rows)

@@ -13,6 +13,7 @@ from nodevet.model.gpu import FarEnd
 from nodevet.model.pci import Role
 from nodevet.model.reading import value_or
 from nodevet.model.snapshot import Snapshot
+from nodevet.model.storage import Gds
 from nodevet.rules.user_toml import (
     convert_table,
     convert_value,
@@ -161,8 +162,26 @@ def _choices(node: Snapshot) -> dict[str, str]:
         **({"fabric manager": ""} if switches else {}),
         **{nic.name: str(nic.pci) for nic in value_or(node.nics, ())},
         **{drive.name: str(drive.pci) for drive in value_or(node.nvme, ())},
+        **_storage_choices(node),
         "host": "",
     }
+
+
+def _data_drives(node: Snapshot) -> dict[str, str]:
+    """Each with the port above it."""
+    ports = {device.address: device.parent for device in value_or(node.pci, ())}
+    mounts = (mount for mount in value_or(node.mounts, ()) if mount.mount != "/")
+    names = {name for mount in mounts for name in value_or(mount.drives, ())}
+    drives = (drive for drive in value_or(node.nvme, ()) if drive.name in names)
+    return {drive.name: ports[str(drive.pci)] or "" for drive in drives}
+
+
+def _storage_choices(node: Snapshot) -> dict[str, str]:
+    mounts = [mount.mount for mount in value_or(node.mounts, ()) if mount.mount != "/"]
+    if value_or(node.gds, Gds()).nvidia_fs is not True:
+        return dict.fromkeys([*mounts, "storage"] if mounts else [], "")
+    ports = {f"PCIe port {port}": port for port in _data_drives(node).values() if port}
+    return {**dict.fromkeys([*mounts, "storage", "nvidia-fs", "cufile.json"], ""), **ports}
 
 
 def _draw(node: Snapshot, random: Random) -> dict[str, object]:
@@ -182,6 +201,10 @@ def _draw(node: Snapshot, random: Random) -> dict[str, object]:
     for name, parts in (("nic", value_or(node.nics, ())), ("drive", value_or(node.nvme, ()))):
         if parts:
             names[name] = random.choice([part.name for part in parts])
+    if ports := _data_drives(node):
+        first, *others = random.sample(list(ports), min(len(ports), 2))
+        names |= {"drive": first, "drive_port": ports[first]}
+        names |= {"other_drive": others[0]} if others else {}
     return names
 
 

@@ -38,7 +38,12 @@ def saved(tmp_path):
 
 def test_the_list_names_each_drill():
     listed = drill("--list").stdout
-    assert re.findall(r"^([a-z-]+)  ", listed, re.M) == ["nvlink-topology", "xid-fault"]
+    assert re.findall(r"^([a-z-]+)  ", listed, re.M) == [
+        "gpudirect-storage",
+        "nvlink-topology",
+        "storage-bottleneck",
+        "xid-fault",
+    ]
     assert drill().stdout == listed
 
 

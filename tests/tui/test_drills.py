@@ -5,12 +5,16 @@ import pytest
 from nodevet.model.errors import InputError
 from nodevet.model.findings import Action, Severity, Verdict
 from nodevet.sim.drill import drill_names, load_drill
+from nodevet.sim.live import LiveNode
 from nodevet.sim.world import World
 from nodevet.tui.drills_quiz import Answer, debrief, understand_action, understand_part
 from nodevet.tui.drills_run import DrillFeed
 
 VARIANTS = [(name, n) for name in drill_names() for n in range(load_drill(name, 0).variants)]
 ROUNDS = 5
+ONE_OF_A_KIND = {
+    *("fabric manager", "storage", "nvidia-fs", "cufile.json", "/raid", "/datasets", "/scratch")
+}
 
 
 @pytest.mark.parametrize(("name", "variant"), VARIANTS)
@@ -18,6 +22,8 @@ def test_the_checks_name_the_part_and_the_action_that_the_drill_calls_right(name
     parts = set()
     for seed in range(variant, ROUNDS * (count := load_drill(name, 0).variants), count):
         drill = load_drill(name, seed)
+        if "storage" in name and drill.lesson.part in parts:  # It would be the same node again.
+            continue
         feed = DrillFeed(drill, lambda: 1e9)
         assert feed.frame().report.verdict is Verdict.PASS, "the fault has yet to unfold"
         feed.reveal()
@@ -29,13 +35,17 @@ def test_the_checks_name_the_part_and_the_action_that_the_drill_calls_right(name
         opened = {each.finding.subject.device for each in frame.incidents}
         assert opened == (set() if worst.severity is Severity.INFO else {drill.lesson.part})
         parts.add(drill.lesson.part)
-    assert len(parts) > 1 or parts == {"fabric manager"}
+    assert len(parts) > 1 or parts <= ONE_OF_A_KIND
 
 
 @pytest.mark.parametrize(("name", "seed"), VARIANTS)
 def test_the_same_fault_read_through_nvml_and_sysfs_blames_the_same_part(rig, name, seed):
     drill, node = load_drill(name, seed), rig()
     node.world = World(drill.scenario, drill.unfolded_s)
+    if drill.lesson.part == "storage":  # The rig runs no job by itself.
+        working = LiveNode(drill.scenario).snapshot(drill.unfolded_s).gpus[0]
+        node.set("gpu *", processes=[{"pid": 4242}], memory_used_bytes=working.memory_used_bytes)
+        node.set("gpu *", utilization_percent=working.utilization_percent)
     assert node.check().findings[0]["device"] == drill.lesson.part
 
 
