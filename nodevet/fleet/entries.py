@@ -21,9 +21,10 @@ from nodevet.fleet.records import Entry, Failure, Lapse, Remark
 OURS = "fleet"  # The `kind` of our own JSON, which may have been saved among the reports.
 DAMAGED = "the report is cut short or damaged"
 EMPTY = "the file is empty"
+TIMEOUT = "command timeout"  # As pdsh and clush say it.
 _NO_CONNECTION = re.compile(
-    r"^ssh: |Permission denied \(|Host key verification|Connection (?:closed|reset|timed out)"
-    r"|exited with exit code 255"
+    r"^ssh: |Permission denied \(|Host key verification|exited with exit code 255"
+    r"|Connection (?:closed|reset|refused|timed out)"
 )
 _LAPSES = {lapse.value: lapse for lapse in Lapse}
 
@@ -39,15 +40,13 @@ class Origin(NamedTuple):
             node=node, source=self.source, lapse=lapse, reason=reason, guessed=not self.label
         )
 
-    def silence(self, output: Output, otherwise: str) -> Failure:
-        """For output that held no whole report."""
-        if output.damaged:
-            return self.failure(DAMAGED)
-        if _NO_CONNECTION.search(output.last_words):
-            return self.failure(output.last_words, Lapse.UNREACHABLE)
-        if "command timeout" in output.last_words:
-            return self.failure(output.last_words, Lapse.TIMED_OUT)
-        return self.failure(f"no report: {output.last_words}" if output.last_words else otherwise)
+    def silence(self, last_words: str, otherwise: str) -> Failure:
+        """For output that held no report."""
+        if _NO_CONNECTION.search(last_words):
+            return self.failure(last_words, Lapse.UNREACHABLE)
+        if TIMEOUT in last_words:
+            return self.failure(last_words, Lapse.TIMED_OUT)
+        return self.failure(f"no report: {last_words}" if last_words else otherwise)
 
 
 def saved_failure(failure: Failure) -> Document:
@@ -92,9 +91,10 @@ def _from_ansible(result: Document, origin: Origin, digester: Digester) -> Itera
         yield from entries
         return
     said = (text_of(result.get("stderr")) or text_of(result.get("msg"))).strip()
-    output.last_words = said.rpartition("\n")[2] or output.last_words
+    said = said.rpartition("\n")[2] or output.last_words
     if result.get("unreachable"):
-        yield origin.failure(output.last_words or "no connection", Lapse.UNREACHABLE)
+        yield origin.failure(said or "no connection", Lapse.UNREACHABLE)
+    elif output.damaged:
+        yield origin.failure(DAMAGED)
     else:  # Another task of the same play may have given the report.
-        failure = origin.silence(output, "it printed nothing")
-        yield failure if output.damaged else replace(failure, aside=True)
+        yield replace(origin.silence(said, "it printed nothing"), aside=True)

@@ -10,6 +10,7 @@ from nodevet.fleet.documents import Document, text_of
 _EDGE = re.compile(r"\n(?=\{)|\n\}\n")  # Where a document starts or ends in the first column.
 _OPENING = re.compile(r'\{\s*(?:"|\Z)')
 _PROSE = re.compile(r'^[A-Za-z](?!.*\{\s*(?:"|$)).*', re.M)
+_NEXT_BANNER = re.compile(r"^-{15,16}\n\S+(?: \(\d+\))?$", re.M)  # Of dshbak or clush -b.
 _OF_A_REPORT = re.compile(r'\{\s*"(?:schema|host|verdict)"|"verdict"\s*:')
 _MOST_FALSE_STARTS = 100
 _DECODER = json.JSONDecoder()
@@ -38,6 +39,7 @@ class Output:
 
     def finish(self) -> Iterator[Document]:
         text, self._pending, self._size = "".join(self._pending), [], 0
+        text = _NEXT_BANNER.sub("", text) if "-----" in text else text
         if said := _PROSE.findall(text):  # A line of stderr can land inside the document.
             self.last_words = text_of(said[-1].strip())
             text = _PROSE.sub("", text)

@@ -41,7 +41,9 @@ def take_roll(entries: Iterable[Entry], terms: Terms) -> Roll:
         by_node.setdefault(names[report.node], []).append(report)
     reports = {node: _joined(node, found, remarks) for node, found in by_node.items()}
     failures = _unanswered(_placed(failed, names, terms), reports)
-    failures += _doubts(reports.values(), terms)
+    idle = {f for f in failures if f.aside and f.guessed and f.reason == EMPTY and reports}
+    remarks += [Remark("skipped", "an error stream with nothing in it", f.source) for f in idle]
+    failures = [each for each in failures if each not in idle] + _doubts(reports.values(), terms)
     heard = {*reports, *(each.node for each in failures if not each.guessed)}
     failures += [
         Failure(node=node, source=node, lapse=Lapse.MISSING, reason="there is no report")
@@ -68,7 +70,11 @@ def _placed(failures: list[Failure], names: dict[str, str], terms: Terms) -> lis
 
 def _unanswered(failures: list[Failure], reports: dict[str, NodeReport]) -> list[Failure]:
     """An error stream says why there is no report, and better than an empty file beside it."""
-    failures = [each for each in failures if not (each.aside and each.node in reports)]
+    failures = [
+        each
+        for each in failures
+        if not (each.aside and each.lapse is Lapse.UNREADABLE and each.node in reports)
+    ]
     explained = {each.node for each in failures if each.reason != EMPTY}
     kept = (each for each in failures if each.reason != EMPTY or each.node not in explained)
     return list({(f.guessed and f.source, f.node, f.reason): f for f in kept}.values())
@@ -82,9 +88,15 @@ def _joined(node: str, found: list[NodeReport], remarks: list[Remark]) -> NodeRe
     for report in found:
         if any(_replaces(each, report) for each in kept):
             which = "newest" if dated and kept[0].time != report.time else "worst"
-            remarks.append(Remark("duplicate", f"more than one report; the {which} counts", node))
-        else:
-            kept.append(report)
+            text = f"more than one report; the {which} counts"
+            if report.verdict is Verdict.FAIL and kept[0].verdict is not Verdict.FAIL:
+                text += ", but an older one fails"
+            remarks.append(Remark("duplicate", text, node))
+            continue
+        if any(each.probes == report.probes for each in kept):
+            text = "more than one report; the older counts too, as the newer checked less"
+            remarks.append(Remark("duplicate", text, node))
+        kept.append(report)
     if len(kept) == 1:
         return replace(kept[0], node=node)
     worst = max(kept, key=lambda each: each.verdict.rank)

@@ -11,14 +11,12 @@ from typing import BinaryIO
 import msgspec
 from msgspec.structs import replace
 
-from nodevet.evidence.decode import read_blocks
-from nodevet.evidence.labels import Labels, expand
 from nodevet.evidence.limits import MIB
 from nodevet.evidence.unpack import Unpacked
 from nodevet.fleet.documents import Digester, Document
-from nodevet.fleet.entries import DAMAGED, EMPTY, Origin, entries_of
-from nodevet.fleet.output import Output
+from nodevet.fleet.entries import Origin, entries_of
 from nodevet.fleet.records import Entry, Failure, Remark
+from nodevet.fleet.transcript import read_transcript
 from nodevet.model.errors import InputError
 
 ReadCapture = Callable[[str], list[Document]]  # Judges a capture. Raises InputError.
@@ -29,13 +27,6 @@ _OF_A_CAPTURE = {"manifest.json", "snapshot.json"}
 _OUR_PAGE = b'<meta name="generator" content="nodevet'
 _ENDINGS = re.compile(r"(?:\.(?:jsonl?|txt|log|(?:std)?(?:out|err)|tar|t?gz|xz|bz2|zip))+$", re.I)
 _ERROR_STREAM = re.compile(r"(?:^|[/.])(?:std)?err(?:dir|ors?)?(?:/|$)")
-# A word before a colon is taken for a node once one of these has followed it.
-_MARKS = ("{", '"schema"', "ssh: ", "nodevet", "Permission denied", "Host key", "Connection ")
-_STATUS = re.compile(
-    r"^(?:clush|pdsh@[\w.-]+): ([\w.,\[\]-]+)(?: \(\d+\))?: "
-    r"((?:\w+ )?exited with exit code \d+|command timeout)",
-    re.M,
-)
 
 
 def read_saved(paths: Sequence[str], read_capture: ReadCapture) -> Iterator[Entry]:
@@ -49,8 +40,9 @@ def read_saved(paths: Sequence[str], read_capture: ReadCapture) -> Iterator[Entr
         )
     for path, inner in files.items():
         for entry in reader.read(path, inner):
-            aside = isinstance(entry, Failure) and _ERROR_STREAM.search(inner or "")
-            yield replace(entry, aside=True) if aside else entry
+            if isinstance(entry, Failure) and _ERROR_STREAM.search(inner or ""):
+                entry = replace(entry, aside=True)
+            yield entry
 
 
 def _files(top: str) -> list[tuple[str, str | None]]:
@@ -117,7 +109,9 @@ class _Reader:
         elif _OUR_PAGE in head:
             yield Remark("skipped", "a page that nodevet wrote", origin.source)
         else:
-            yield from self._plain(content, origin) or self._transcript(content, origin)
+            yield from self._plain(content, origin) or read_transcript(
+                content, origin, self._digester
+            )
             if content.damage:
                 yield origin.failure(content.damage)
 
@@ -129,41 +123,3 @@ class _Reader:
             entries = list(entries_of([msgspec.json.decode(data)], origin, self._digester))
             return entries or [origin.failure("it is JSON, but not that of nodevet check")]
         return []
-
-    def _transcript(self, content: Unpacked, origin: Origin) -> Iterator[Entry]:
-        labels, blank = Labels(_MARKS), True
-        outputs: dict[str | None, Output] = {}
-        statuses: dict[str, str] = {}
-        answered: set[str | None] = set()
-
-        def entries(hosts: str | None, documents: list[Document]) -> Iterator[Entry]:
-            for label in expand(hosts) if hosts else (None,):
-                for entry in entries_of(documents, origin._replace(label=label), self._digester):
-                    answered.add(label)
-                    yield entry
-
-        for block in read_blocks(content):
-            text = block.text
-            blank &= text.isspace()
-            if "clush: " in text or "pdsh@" in text:
-                statuses |= {
-                    n: said for hosts, said in _STATUS.findall(text) for n in expand(hosts)
-                }
-                text = _STATUS.sub("", text)
-            for part in labels.split(block._replace(text=text, close=True)):
-                hosts = None if part.by_prompt else part.host
-                if documents := list(outputs.setdefault(hosts, Output()).feed(part.text)):
-                    yield from entries(hosts, documents)
-        for hosts, output in outputs.items():
-            yield from entries(hosts, list(output.finish()))
-        heard = {n: out for hosts, out in outputs.items() if hosts for n in expand(hosts)}
-        for label in {**heard, **statuses}:
-            output = heard.get(label) or Output()
-            if output.damaged or label not in answered:
-                output.last_words = output.last_words or statuses.get(label, "")
-                yield origin._replace(label=label).silence(output, "it printed nothing")
-        rest = outputs.get(None) or Output()
-        if rest.damaged:
-            yield origin.failure(DAMAGED)
-        elif not (answered or heard or statuses or content.damage):
-            yield origin.failure(EMPTY) if blank else origin.silence(rest, "it holds no report")

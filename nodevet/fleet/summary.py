@@ -1,7 +1,6 @@
 """Folds a fleet's reports into what an operator has to read."""
 
 import re
-from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -129,10 +128,10 @@ def _impersonal(reason: str, node: str) -> str:
 
 
 def _fold_remarks(remarks: Iterable[Remark]) -> list[Note]:
-    groups: dict[tuple[str, str], Counter[str]] = {}
+    groups: dict[tuple[str, str], set[str]] = {}
     for each in remarks:
-        groups.setdefault((each.kind, each.text), Counter())[each.name] += 1
-    return [Note(kind, text, list(names)) for (kind, text), names in groups.items()]
+        groups.setdefault((each.kind, each.text), set()).add(each.name)
+    return [Note(*key, sorted(names, key=in_order)) for key, names in groups.items()]
 
 
 def _fold_gaps(reports: Iterable[NodeReport]) -> list[Gap]:
