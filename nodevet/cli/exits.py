@@ -26,5 +26,5 @@ def exit_code(verdict: Verdict, output: Format, strict: bool = False) -> int:
     return _CODES.get(output, _USUAL)[verdict]
 
 
-def usage_exit_code(output: Format) -> int:
-    return 3 if output is Format.NAGIOS else 2  # To Nagios, 2 means that the node is broken.
+def usage_exit_code(output: str) -> int:
+    return 3 if output == Format.NAGIOS else 2  # To Nagios, 2 means that the node is broken.

@@ -7,6 +7,7 @@ from nodevet.report.page import name_range
 
 _LINE_BYTES = 240
 _NPD_BYTES = 80  # node-problem-detector's default max_output_length.
+_LEAST_START = 36
 _NAGIOS_WORDS = {
     Verdict.PASS: "OK",
     Verdict.WARN: "WARNING",
@@ -16,42 +17,44 @@ _NAGIOS_WORDS = {
 
 
 def as_line(report: Report) -> str:
-    return fit(f"{report.verdict.value.upper()} {_gist(report)}", _LINE_BYTES)
+    word = f"{report.verdict.value.upper()} "
+    return word + _gist(report, _LINE_BYTES - len(word))
 
 
 def as_npd(report: Report) -> str:
-    return fit(_gist(report), _NPD_BYTES)
+    return _gist(report, _NPD_BYTES)
 
 
-def as_nagios(report: Report, strict: bool = False) -> str:
+def as_nagios(report: Report) -> str:
     severities = [finding.severity for finding in report.findings]
-    figures = {
+    figures: dict[str, int | str] = {
         "gpus": report.inventory.gpus,
         "faults": severities.count(Severity.FAIL),
         "warnings": severities.count(Severity.WARN),
         "not_checked": len({gap.rule for gap in report.not_checked}),
     }
     if report.verdict is Verdict.UNKNOWN:  # A graph must not show what was not read as zero.
-        figures = {"not_checked": figures["not_checked"]}
+        figures.update(gpus="U", faults="U", warnings="U")
     data = " ".join(f"{name}={value};;;0" for name, value in figures.items())
-    verdict = Verdict.FAIL if strict and report.verdict is Verdict.WARN else report.verdict
     # Nagios turns a semicolon in the text into a colon.
-    gist = fit(_gist(report), _LINE_BYTES).replace(";", ",")
-    return f"NODEVET {_NAGIOS_WORDS[verdict]} - {gist} | {data}"
+    gist = _gist(report, _LINE_BYTES).replace(";", ",")
+    return f"NODEVET {_NAGIOS_WORDS[report.verdict]} - {gist} | {data}"
 
 
-def _gist(report: Report) -> str:
-    """The worst finding first, since the end may be cut."""
+def _gist(report: Report, size: int) -> str:
+    """The worst finding. If it is too long its summary is cut, and its rule and action stay."""
     label = "simulated: " if report.simulated else ""
     if report.verdict is Verdict.UNKNOWN:
-        return f"{label}could not judge: {unknown_gist(report)}"
+        return fit(f"{label}could not judge: {unknown_gist(report)}", size)
     groups = group_alike(f for f in named_by_host(report) if f.severity is not Severity.INFO)
     if not groups:
         return f"{label}no fault found"
     first = groups[0][0]
     devices = name_range((finding.subject.device for finding in groups[0]), 2)
     more = f" (+{len(groups) - 1} more)" if len(groups) > 1 else ""
-    return f"{label}{devices}: {first.summary} [{first.rule}]; {first.action.value}{more}"
+    ending = f" [{first.rule}]; {first.action.value}{more}"
+    start = fit(f"{label}{devices}: {first.summary}", max(size - len(ending), _LEAST_START))
+    return fit(start + ending, size)
 
 
 def unknown_gist(report: Report) -> str:
