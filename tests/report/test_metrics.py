@@ -21,7 +21,7 @@ from nodevet.rules.settings import Settings
 from tests.agent.tell.tools import HOSTILE, Scrape, incident
 
 NOW = 1e9
-MANUAL = Path(__file__).parents[2] / "docs/alerts.md"
+MANUAL = Path(__file__).parents[2] / "docs/prometheus.md"
 DENIED = Missing(Why.DENIED, "no")
 
 

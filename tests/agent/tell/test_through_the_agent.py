@@ -1,16 +1,24 @@
 """The installed agent on a simulated node, with real receivers."""
 
-import contextlib
 import json
 import re
 import signal
 import subprocess
 from pathlib import Path
-from urllib.parse import quote
 
 import pytest
 
-from tests.agent.tell.tools import SECRET, Scrape, eventually, fetch, free_port, hang
+from tests.agent.tell.tools import (
+    SECRET,
+    Scrape,
+    eventually,
+    fetch,
+    fetch_once_up,
+    free_port,
+    hang,
+    metrics_url,
+    running,
+)
 from tests.rig.agent import Agent
 
 MANUAL = Path(__file__).parents[3] / "docs/alerts.md"
@@ -20,26 +28,6 @@ def pasted(language, words):
     blocks = re.findall(rf"```{language}\n(.*?)```", MANUAL.read_text(), re.DOTALL)
     [block] = (block for block in blocks if words in block)
     return block
-
-
-def metrics_url(agent):
-    return agent.wait(lambda: re.search(r"serving metrics on (\S+)", agent.log))[1]
-
-
-def fetch_once_up(url):
-    try:
-        return fetch(url)
-    except OSError:
-        return ""
-
-
-@contextlib.contextmanager
-def running(*command):
-    with subprocess.Popen(command) as process:
-        try:
-            yield
-        finally:
-            process.kill()
 
 
 def test_a_fault_and_its_end_reach_every_outlet(node, receiver, tmp_path):
@@ -100,54 +88,21 @@ def test_a_bad_address_is_a_usage_error(node):
 
 
 @pytest.mark.parametrize(
-    ("event", "severity", "simulated", "reason", "drains"),
+    ("event", "severity", "simulated", "checks"),
     [
-        ("opened", "fail", "0", "none", True),
-        ("escalated", "fail", "0", "none", True),
-        ("closed", "fail", "0", "none", False),
-        ("opened", "warn", "0", "none", False),
-        ("opened", "fail", "1", "none", False),
-        ("opened", "fail", "0", "firmware upgrade", False),
+        ("opened", "fail", "0", True),
+        ("escalated", "fail", "0", True),
+        ("closed", "fail", "0", False),
+        ("opened", "warn", "0", False),
+        ("opened", "fail", "1", False),
     ],
 )
-def test_the_manuals_hook(tmp_path, event, severity, simulated, reason, drains):
-    for name, text in (("sinfo", f"echo {reason}"), ("scontrol", 'printf "%s|" "$@"')):
-        (tmp_path / name).write_text(f"#!/bin/sh\n{text}\n")
-        (tmp_path / name).chmod(0o755)
+def test_the_manuals_hook(event, severity, simulated, checks):
     fields = {"EVENT": event, "SEVERITY": severity, "SIMULATED": simulated}
-    fields |= {"HOST": "gpu017.example", "DEVICE": "GPU 3", "SUMMARY": "is lost"}
-    environment = {"PATH": str(tmp_path), **{f"NODEVET_{k}": v for k, v in fields.items()}}
-    said = subprocess.check_output(["/bin/sh", "-c", pasted("sh", "scontrol")], env=environment)
-    expected = b"update|NodeName=gpu017|State=DRAIN|Reason=nodevet: GPU 3 is lost|"
-    assert said == (expected if drains else b"")
-
-
-@pytest.mark.system
-def test_prometheus_scrapes_it_and_the_manuals_rules_fire(node, tmp_path):
-    api = f"127.0.0.1:{free_port()}"
-
-    def query(expression):
-        text = fetch_once_up(f"http://{api}/api/v1/query?query={quote(expression)}")
-        return json.loads(text)["data"]["result"] if text else []
-
-    with Agent(node, *node.config("[metrics]\ndcgm_names = true\n"), "--listen", "0") as agent:
-        target = metrics_url(agent).split("/")[2]
-        (tmp_path / "rules.yml").write_text(pasted("yaml", "groups:"))
-        (tmp_path / "prometheus.yml").write_text(
-            "global: {scrape_interval: 1s, evaluation_interval: 1s}\nrule_files: [rules.yml]\n"
-            + pasted("yaml", "scrape_configs:").replace("gpu017:9835", target)
-        )
-        files = (f"--config.file={tmp_path}/prometheus.yml", f"--storage.tsdb.path={tmp_path}/tsdb")
-        with running("prometheus", "--log.level=warn", *files, f"--web.listen-address={api}"):
-            joined = "nodevet_gpu_temperature_celsius == on (gpu, UUID) DCGM_FI_DEV_GPU_TEMP"
-            eventually(lambda: len(query(joined)) == 8, 60)
-            assert query('ALERTS{alertname!="NodevetSilent"}') == []
-            node.change("gpu 3", call="*", answer="GPU_IS_LOST").update()
-            [alert] = eventually(lambda: query('ALERTS{alertstate="firing"}'), 60)
-            expected = {"alertname": "NodevetIncident", "gpu": "3", "severity": "fail"}
-            assert expected.items() <= alert["metric"].items()
-            assert len(query("nodevet_gpu_temperature_celsius")) == 7
-            assert [each["metric"]["gpu"] for each in query("nodevet_gpu_up == 0")] == ["3"]
+    environment = {f"NODEVET_{name}": value for name, value in fields.items()}
+    script = pasted("sh", "NODEVET_EVENT").replace("/usr/bin/nodevet", "/bin/echo")
+    said = subprocess.check_output(["/bin/sh", "-c", script], env=environment)
+    assert said == (b"slurm healthcheck\n" if checks else b"")
 
 
 @pytest.mark.system

@@ -1,7 +1,10 @@
 """Receivers on loopback, and incidents to send them."""
 
+import contextlib
 import json
+import re
 import socket
+import subprocess
 import threading
 import time
 import urllib.request
@@ -52,6 +55,26 @@ def fetch(url):
         url, timeout=20
     ) as reply:
         return reply.read().decode()
+
+
+def metrics_url(agent):
+    return agent.wait(lambda: re.search(r"serving metrics on (\S+)", agent.log))[1]
+
+
+def fetch_once_up(url):
+    try:
+        return fetch(url)
+    except OSError:
+        return ""
+
+
+@contextlib.contextmanager
+def running(*command):
+    with subprocess.Popen(command) as process:
+        try:
+            yield
+        finally:
+            process.kill()
 
 
 class Scrape:
