@@ -3,14 +3,12 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from nodevet.checks.all_rules import checks_for
 from nodevet.checks.remembering import judge_with_history
 from nodevet.model.findings import Report, Severity, Status
 from nodevet.model.history import History, Incident
 from nodevet.model.reading import Missing
 from nodevet.model.snapshot import Snapshot
 from nodevet.rules.clearing import clearing
-from nodevet.rules.rule_docs import matching_rules
 from nodevet.rules.settings import Settings
 
 
@@ -46,10 +44,12 @@ class Look(NamedTuple):
 
 
 def take_look(
-    snapshot: Snapshot, history: History | None, settings: Settings, min_hang_s: float
+    snapshot: Snapshot,
+    history: History | None,
+    settings: Settings,
+    rules: set[str],
+    min_hang_s: float,
 ) -> Look:
-    known = checks_for(settings)
-    rules = set(known) - matching_rules(settings.ignore.rules, known, "ignore.rules")
     incidents = tuple(
         incident
         for incident in (history.incidents if history else ())
@@ -58,5 +58,5 @@ def take_look(
     if snapshot.stalls and max(stall.seconds for stall in snapshot.stalls) < min_hang_s:
         # Within a prolog's few seconds, a healthy driver that is starting up looks hung.
         confirmed = {incident.finding.rule for incident in incidents if incident.closed is None}
-        rules -= {rule for rule in rules if rule.endswith(".hung")} - confirmed
+        rules = {rule for rule in rules if not rule.endswith(".hung") or rule in confirmed}
     return Look(snapshot, judge_with_history(snapshot, settings, rules, history), incidents)

@@ -18,6 +18,7 @@ from nodevet.cli.live_options import (
     load_settings,
     open_root,
 )
+from nodevet.cli.reporting import select_rules
 from nodevet.cli.sources import Source, database_of
 from nodevet.model.errors import InputError
 
@@ -139,6 +140,7 @@ def install(
     console.show(f"Wrote {', '.join(path.name for path in files)} in {target}. In slurm.conf:")
     console.show(f"  HealthCheckProgram={target}/healthcheck\n  HealthCheckInterval=300")
     console.show(f"  Prolog={target}/prolog\n  Epilog={target}/epilog")
+    console.show("  SchedulerParameters=nohold_on_prolog_fail  # Add it to any list that you have.")
     if os.stat(__file__).st_uid != 0:
         console.tell("the scripts run as root, from files that another user can change", "warning")
 
@@ -189,7 +191,8 @@ def _hooks(
     from nodevet.agent.slurm.memory import STATE_DIR, Memory
     from nodevet.agent.slurm.scontrol import Scontrol
 
-    look = take_look(*readings[0], settings, own.min_hang_s) if readings else None
+    rules = select_rules(settings)
+    look = take_look(*readings[0], settings, rules, own.min_hang_s) if readings else None
     log = Log(tree.path("dev/log"), f"{caller}, job {_job()}" if _job() else str(caller))
     memory = Memory(own.state_dir or tree.path(STATE_DIR), log)
     return Hooks(look, Scontrol(name, own, started + timeout_s), memory, log)

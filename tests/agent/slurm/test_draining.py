@@ -1,8 +1,15 @@
+import json
 import socket
 
 import pytest
+from msgspec.structs import replace
 
+from nodevet.agent.simulated import simulate
+from nodevet.agent.slurm.look import take_look
 from nodevet.agent.slurm.reason import as_reason, our_line, rule_of
+from nodevet.model.history import History, Incident
+from nodevet.model.snapshot import Stall
+from nodevet.rules.settings import Settings
 from tests.rig.agent import Agent
 
 
@@ -128,6 +135,19 @@ def test_a_short_stall_is_no_hang(site):
     assert site.reason.startswith("nodevet: gpu.hung GPU1")
 
 
+def test_a_short_stall_counts_once_the_agent_has_found_the_same_hang():
+    stall = Stall(area="gpu", name="1", call="nvmlDeviceGetPowerUsage", seconds=5, timeout_s=6)
+    snapshot = replace(simulate("hgx-h100-4", 1e9), stalls=(stall,), timeout_s=6)
+
+    def hangs(history, min_hang_s):
+        return take_look(snapshot, history, Settings(), {"gpu.hung"}, min_hang_s).report.findings
+
+    [finding] = hangs(None, 5)
+    seen = Incident(id=1, key="k", part="GPU-1", finding=finding, opened=1e9, last_seen=1e9)
+    assert hangs(History(incidents=(replace(seen, closed=1e9),)), 12) == ()
+    assert hangs(History(incidents=(seen,)), 12) == (finding,)
+
+
 def test_a_slurm_that_does_not_answer_is_given_up_on(site):
     (site.slurm / "hangs").touch()
     blind(site)
@@ -222,6 +242,12 @@ def test_the_agents_knowledge_counts(site):
         assert "told the job's owner" in site.say("epilog", "--db", agent.db)
         assert "[gpu.power-brake]" in (site.home / "nodevet-81234-gpu017.txt").read_text()
         assert site.updates == []
+
+        site.put_ours().configure(resume=True).say()
+        state = site.state_dir / "recovery.json"
+        state.write_text(json.dumps({**json.loads(state.read_text()), "healthy_since": -1000}))
+        assert "healthy for" in site.say("healthcheck", "--db", agent.db)
+        assert "would resume" in site.say("healthcheck", "--log-only")
 
         assert agent.run("pause").returncode == 0
         site.node.set("gpu 3", clock_reasons=0x88).update()

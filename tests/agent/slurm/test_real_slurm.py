@@ -53,7 +53,9 @@ def test_the_health_check_drains_resumes_and_respects_an_administrator(node, clu
     node.xid(3, 79, ago=0).update()
     cluster.wait(lambda: cluster.state()[0] == "drained")
     assert cluster.run("sinfo --list-reasons --noheader").startswith("nodevet: Xid79 GPU3: root")
-    assert re.fullmatch(r"nodevet: Xid79 GPU3: .* off the PCIe bus; reboot #\w{6}", cluster.state()[1])
+    assert re.fullmatch(
+        r"nodevet: Xid79 GPU3: .* off the PCIe bus; reboot #\w{6}", cluster.state()[1]
+    )
 
     node.reboot().update()
     cluster.wait(lambda: cluster.state() == ("idle", "none"))
