@@ -1,6 +1,6 @@
 """Measured copies, set beside the parts and the links that they crossed."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -59,6 +59,12 @@ class Slow(NamedTuple):
         return self.copy.rate / self.due
 
 
+def middle(copies: Iterable[Copy]) -> float:
+    """The higher median. The statistics module is too slow to import for every check."""
+    rates = sorted(copy.rate for copy in copies)
+    return rates[len(rates) // 2]
+
+
 def _measured(node: Node, run: ProbeRun, names: tuple[str, ...]) -> Iterator[Measurement]:
     for each in run.measurements:
         if each.name in names and not (
@@ -68,15 +74,19 @@ def _measured(node: Node, run: ProbeRun, names: tuple[str, ...]) -> Iterator[Mea
 
 
 def unmeasured(node: Node, names: tuple[str, ...]) -> Iterator[Unread]:
-    """A GPU none of whose pairs was measured is named once, and not in each pair."""
+    """A GPU that keeps all of its pairs from being measured is named once, and its peers not."""
     for run in node.snapshot.probes:
-        figures = list(_measured(node, run, names))
-        read = {n for m in figures if not isinstance(m.value, Missing) for n in (m.device, m.peer)}
-        for each in figures:
+        alone = {(each.device, each.value) for each in run.measurements if not each.peer}
+        gaps: dict[Missing, list[list[str]]] = {}
+        for each in _measured(node, run, names):
             if isinstance(each.value, Missing):
                 ends = [name for name in (each.device, each.peer) if name]
-                for name in [end for end in ends if end not in read] or [" to ".join(ends)]:
-                    yield Unread(each.value, name)
+                gaps.setdefault(each.value, []).append(ends)
+        for why, routes in gaps.items():
+            shared = set(routes[0]).intersection(*routes)
+            for ends in routes:
+                culprits = [end for end in ends if (end, why) in alone or shared == {end}]
+                yield from (Unread(why, name) for name in culprits or [" to ".join(ends)])
 
 
 def batches(node: Node, names: tuple[str, ...]) -> Iterator[list[Copy]]:

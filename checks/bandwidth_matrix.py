@@ -5,9 +5,8 @@ mix of fast and slow peers. So each GPU's figures are ranked, and compared rank 
 """
 
 from collections.abc import Iterable
-from statistics import median_high
 
-from nodevet.checks.bandwidth_copies import Copy, End, Slow
+from nodevet.checks.bandwidth_copies import Copy, End, Slow, middle
 from nodevet.rules.settings import Thresholds
 
 ABOVE_PCIE = 64e9  # More than PCIe 5 carries, so it went over NVLink.
@@ -23,7 +22,7 @@ def slow_in(copies: list[Copy], limits: Thresholds) -> list[Slow]:
     whole = [each for side in rows for each in _slow_gpus(side, limits)]
     known = {each.copy for each in whole}
     rest = [copy for copy in copies if copy not in known]
-    usual = median_high(copy.rate for copy in rest or copies)
+    usual = middle(rest or copies)
     near = limits.probe_sibling_percent / 100
     if sum(near * usual <= c.rate <= usual / near for c in rest) < _MOST * len(rest):
         # Without that GPU, the others no longer have the same mix.
@@ -64,7 +63,7 @@ def _rows(copies: list[Copy], side: int) -> Rows:
 
 def _slow_gpus(rows: Rows, limits: Thresholds) -> list[Slow]:
     """A few GPUs that are not fast with any peer, though the others are."""
-    usual = median_high(row[0].rate for row in rows.values())
+    usual = middle(row[0] for row in rows.values())
     slow = [row for row in rows.values() if len(row) > 1 and row[0].rate < floor(usual, limits)]
     is_a_pair = len(slow) == 2 and slow[0][0].ends == slow[1][0].ends[::-1]
     if len(slow) > len(rows) / 4 or (
@@ -95,7 +94,7 @@ def _odd_pair(rows: list[Rows], limits: Thresholds) -> list[Slow]:
 
 def _short_of(rows: Rows, limits: Thresholds) -> dict[End, float]:
     """GPUs that fall short at some rank, each with what the others have there."""
-    usual = [median_high(c.rate for c in rank) for rank in zip(*rows.values(), strict=True)]
+    usual = [middle(rank) for rank in zip(*rows.values(), strict=True)]
     short: dict[End, float] = {}
     for end, row in rows.items():
         for copy, due in zip(row, usual, strict=True):

@@ -1,7 +1,6 @@
 """Copies to and from the host and between GPUs, against their siblings and their paths."""
 
 from collections.abc import Hashable, Iterator
-from statistics import median_high
 
 from nodevet.checks.bandwidth_blame import by_part, fault
 from nodevet.checks.bandwidth_copies import (
@@ -11,6 +10,7 @@ from nodevet.checks.bandwidth_copies import (
     Slow,
     batches,
     host_links,
+    middle,
     nvlink_count,
     unmeasured,
 )
@@ -77,7 +77,7 @@ def _judge_peers(node: Node) -> Verdicts:
             groups.setdefault(key, []).append(copy)
         for (over_nvlink, _), like in groups.items():
             if len(like) > 1:
-                usual = _upper_quartile(like) if over_nvlink else median_high(c.rate for c in like)
+                usual = _upper_quartile(like) if over_nvlink else middle(like)
                 bar = usual * failing / 100
                 slow = [c for c in like if c.rate < (usual * warning / 100 if over_nvlink else bar)]
                 sure = over_nvlink and len(like) - len(slow) > 1

@@ -39,7 +39,9 @@ class Ledger:
         if result.wrong:
             self.problems.append(cuda_faults.from_wrong_data(step, result.wrong))
             if step.task is not Task.PEER:
-                self.give_up(step.gpus, Missing(Why.FAILED, "its own data came back changed"))
+                self.give_up(
+                    step.gpus, Missing(Why.FAILED, "left out, since a GPU changed its own data")
+                )
 
     def give_up(self, gpus: Sequence[int], why: Missing) -> None:
         self._given_up.setdefault(frozenset(gpus), why)
@@ -62,7 +64,7 @@ class Ledger:
         return ProbeRun(
             probe="gpu",
             tool=TOOL,
-            source="copies by the CUDA driver",
+            source="nodevet probe gpu",
             time=began,
             measurements=tuple(self._measurements(stopped)) if results else (),
             errors=tuple(cuda_faults.blame(self.problems, self.gpus, bool(results))),

@@ -2,7 +2,7 @@
 
 import os
 import resource
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from statistics import median_high
 
 import msgspec
@@ -60,7 +60,11 @@ class Worker:
         _tell(Began(step))
 
     def _take(self, steps: Iterable[Step]) -> None:
-        work = {Task.HOST: self._host_copies, Task.MEMORY: self._memory, Task.PEER: self._peer}
+        work: dict[Task, Callable[..., Ended]] = {
+            Task.HOST: self._host_copies,
+            Task.MEMORY: self._memory,
+            Task.PEER: self._peer,
+        }
         for step in steps:
             if self._dropped.intersection(step.gpus):
                 continue

@@ -58,7 +58,7 @@ def probe_gpu(bench: Bench, memory_bytes: int | None = MEMORY_BYTES) -> Iterator
             ledger.give_up([place], gpu.uuid)
     one_node = len(bench.graph.cpu_nodes) == 1 and bench.snapshot.host.virtual is not True
     try:
-        stopped = _Driver(bench, ledger, memory_bytes).run()
+        stopped = _Supervisor(bench, ledger, memory_bytes).run()
     except KeyboardInterrupt:
         yield ledger.run(began, Missing(Why.TIMED_OUT, "it was interrupted"), one_node)
         raise
@@ -70,7 +70,7 @@ class _Stopped(Exception):
         self.why = why
 
 
-class _Driver:
+class _Supervisor:
     """One process does it all on a healthy node. After a fault, another does what is left."""
 
     def __init__(self, bench: Bench, ledger: Ledger, memory_bytes: int | None) -> None:

@@ -92,6 +92,9 @@ def _result(test: str, result: dict[str, Any]) -> Iterator[Result]:
     ids = result.get("gpu_id", result.get("gpu_ids"))
     if result.get("entity_group") == "GPU":
         ids = result.get("entity_id")
-    gpus = [int(n) for n in str(ids).split(",") if re.fullmatch(r" ?[0-9]{1,3}", n)]
-    for gpu in gpus or (None,):
-        yield Result(test, str(result["status"]).lower(), gpu, tuple(remarks))
+    gpus = [int(float(n)) for n in str(ids).split(",") if re.fullmatch(r" ?[0-9]{1,3}(\.0)?", n)]
+    status = str(result["status"]).lower()
+    if remarks and len(gpus) != 1:  # Only the words tell which GPU it was.
+        yield from (Result(test, status, each.gpu, (each,)) for each in remarks)
+    else:
+        yield from (Result(test, status, gpu, tuple(remarks)) for gpu in gpus or (None,))

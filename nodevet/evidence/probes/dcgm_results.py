@@ -19,6 +19,12 @@ class Remark(NamedTuple):
     code: int | None = None
     grave: bool = False  # DCGM calls it the hardware's, and wants the GPU isolated or reset.
 
+    @property
+    def gpu(self) -> int | None:
+        """The first that its words name."""
+        named = re.search(r"\bGPU ([0-9]{1,3})\b", self.text)
+        return int(named[1]) if named else None
+
 
 class Result(NamedTuple):
     test: str

@@ -15,7 +15,6 @@ _STATUS = re.compile(
     r"(?:([A-Za-z]+)([0-9]{1,3}): )?(Pass|Fail|Warn|Skip|Not Run)(?: - (All|GPUs?:[0-9, ]*))?"
 )
 _MESSAGE = re.compile(r"(Warning|Error|Info)(?:: ([A-Za-z]+)([0-9]{1,3}))?")
-_NAMED_GPU = re.compile(r"\bGPU ([0-9]{1,3})\b")
 _SECTIONS = ("Metadata", "Deployment", "Integration", "Hardware", "Stress")
 _WRAP = 45  # Messages are cut into rows of this many characters, even within a word.
 _CUT = "its table is cut short"
@@ -32,13 +31,12 @@ class _Test:
         failing = [gpu for gpu, status in statuses.items() if status in ("fail", "warn")]
         remarks: dict[int | None, list[Remark]] = {}
         for gpu, rows in self.messages:
-            text = "".join(row.ljust(_WRAP) for row in rows)
-            if gpu is None and (named := _NAMED_GPU.search(text)):
-                gpu = int(named[1])
-            elif gpu is None and len(failing) == 1:
+            remark = Remark("".join(row.ljust(_WRAP) for row in rows))
+            gpu = remark.gpu if gpu is None else gpu
+            if gpu is None and len(failing) == 1:
                 gpu = failing[0]
             statuses.setdefault(gpu, statuses.get(None, "fail" if failing else "skip"))
-            remarks.setdefault(gpu, []).append(Remark(text))
+            remarks.setdefault(gpu, []).append(remark)
         for gpu, status in statuses.items():
             yield Result(self.name, status, gpu, tuple(remarks.get(gpu, ())))
 
@@ -64,7 +62,8 @@ class _Table:
             gpus = [int(n) for n in re.findall("[0-9]{1,3}", status[4] or "")]
             gpus += [int(status[2])] if status[1] == "GPU" else []
             if status[1] in (None, "GPU"):  # The test's own row speaks for CPUs and switches.
-                self.tests[-1].statuses.update(dict.fromkeys(gpus or [None], status[3].lower()))
+                for each in gpus or (None,):
+                    self.tests[-1].statuses[each] = status[3].lower()
             self._message = []
         elif not name:
             self._message.append(cell)

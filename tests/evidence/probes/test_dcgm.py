@@ -64,6 +64,11 @@ def test_a_newer_error_is_graded_by_dcgms_own_category(category, kind):
     assert errors(text) == [(kind, "GPU 1")]
 
 
+def test_a_result_for_several_gpus_blames_the_one_that_its_words_name():
+    text = as_json(2, 1, {0: MISMATCH}).replace('"gpu_ids" : "0"', '"gpu_ids" : "0,1,2"')
+    assert errors(text) == [("wrong-data", "GPU 2")]
+
+
 def test_an_excerpt_of_the_table_is_read():
     text = "It says:\n| GPU Memory | Pass - GPUs: 0, 1 |\n|            | Fail - GPU: 2 |\nWhy?\n"
     assert errors(text) == [("device", "GPU 2")]
