@@ -5,11 +5,12 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from nodevet.evidence.decode import read_blocks
+from nodevet.evidence.decode import Block, read_blocks
 from nodevet.evidence.labels import Labels, expand
 from nodevet.evidence.unpack import Unpacked
 from nodevet.fleet.documents import Digester, Document
 from nodevet.fleet.entries import DAMAGED, EMPTY, TIMEOUT, Origin, entries_of
+from nodevet.fleet.names import shape_of
 from nodevet.fleet.output import Output
 from nodevet.fleet.records import Entry
 
@@ -24,8 +25,37 @@ _NODES = r"([\w.,\[\]-]+)(?: \(\d+\))?"
 _STATUS = re.compile(rf"^(?:pdsh@\S+ {_NODES}: (.*)|(?:clush: )?{_NODES}: ({_ENDED}).*)", re.M)
 
 
+class _QuickLabels:
+    """Once Labels has found a node's name before a line, lines like it need no second look."""
+
+    def __init__(self) -> None:
+        self._labels = Labels(_MARKS)
+        self._shapes: set[str] = set()
+
+    def split(self, block: Block) -> Iterator[tuple[str | None, str]]:
+        if self._shapes:
+            rest: list[str] = []
+            lines_of: dict[str, list[str]] = {}
+            for line in block.text.split("\n")[:-1]:
+                name, colon, said = line.partition(": ")
+                if (own := lines_of.get(name)) is None:
+                    own = lines_of[name] = [] if shape_of(name) in self._shapes else rest
+                if own is rest or not colon:
+                    rest.append(line)
+                else:
+                    own.append(said)
+            for name, own in lines_of.items():
+                if own and own is not rest:
+                    yield name, "\n".join(own) + "\n"
+            block = block._replace(text="\n".join([*rest, ""]), numbers=range(len(rest)))
+        for part in self._labels.split(block) if block.text else ():
+            if part.host and not part.by_prompt and f"{part.host}: {{" in block.text:
+                self._shapes.add(shape_of(part.host))
+            yield None if part.by_prompt else part.host, part.text
+
+
 def read_transcript(content: Unpacked, origin: Origin, digester: Digester) -> Iterator[Entry]:
-    labels, blank = Labels(_MARKS), True
+    labels, blank = _QuickLabels(), True
     outputs: dict[str | None, Output] = {}
     statuses: dict[str, str] = {}
     answered: set[str | None] = set()
@@ -39,9 +69,8 @@ def read_transcript(content: Unpacked, origin: Origin, digester: Digester) -> It
     for block in read_blocks(content):
         blank &= block.text.isspace()
         text = _without_statuses(block.text, statuses)
-        for part in labels.split(block._replace(text=text, close=True)):
-            hosts = None if part.by_prompt else part.host
-            if documents := list(outputs.setdefault(hosts, Output()).feed(part.text)):
+        for hosts, lines in labels.split(block._replace(text=text, close=True)):
+            if documents := list(outputs.setdefault(hosts, Output()).feed(lines)):
                 yield from entries(hosts, documents)
     for hosts, output in outputs.items():
         yield from entries(hosts, list(output.finish()))

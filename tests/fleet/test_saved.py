@@ -5,7 +5,6 @@ import json
 import os
 import subprocess
 import sys
-import tarfile
 import time
 from itertools import zip_longest
 from pathlib import Path
@@ -122,6 +121,16 @@ def test_each_tools_layout(tmp_path, healthy, failing, layout):
     assert [each[:2] for each in fleet.unknown] == [("unreachable", "gpu03")]
 
 
+def test_a_long_transcript_of_nodes_that_answer_at_once(healthy, failing):
+    said = {f"gpu{n:02}": text(failing if n == 28 else healthy, "x") for n in range(1, 31)}
+    said["spare-node"] = text(healthy, "y")
+    labelled = [[f"{node}: {x}\n" for x in each.splitlines()] for node, each in said.items()]
+    waves = (zip_longest(*labelled[n : n + 8], fillvalue="") for n in range(0, 31, 8))
+    lines = "".join(line for wave in waves for row in wave for line in row)
+    fleet = Fleet("-", input=f"{lines}gpu31: Killed\npdsh@login: gpu32: command timeout\n")
+    assert fleet.lists == ("gpu[01-27,29-30],spare-node", "gpu[28,31-32]")
+
+
 @pytest.mark.parametrize("options", [(), ("-b",)])
 def test_real_clush_through_a_pipe(tmp_path, healthy, failing, options):
     folder = write(tmp_path, gpu01=healthy, gpu02=failing)
@@ -191,8 +200,7 @@ def test_captures_are_judged(rig, tmp_path):
     node = rig(hostname="gpu01").set("gpu 2", remap_failed=True)
     node.run("capture", "-o", folder / "one.tar.gz")
     rig(hostname="gpu02").run("capture", "-o", tmp_path / "two")
-    with tarfile.open(tmp_path / "two") as archive:
-        archive.extractall(folder, [m for m in archive if m.isfile()], filter="data")
+    subprocess.run(["tar", "-xf", tmp_path / "two", "-C", folder], check=True)
     (folder / "gpu03.tar.gz").write_bytes((tmp_path / "two").read_bytes()[:3000])
     fleet = Fleet(folder)
     assert fleet.verdicts == {"gpu01": "fail", "gpu02": "pass", "gpu03": "unknown"}
