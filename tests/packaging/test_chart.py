@@ -107,6 +107,8 @@ def test_without_privilege_the_pod_finds_faults_and_stays_up_through_them(node):
         pod.stop()
         assert (pod.is_live(), pod.scrape()) == (False, "")
     assert (pod.host / "var/lib/nodevet/nodevet.db").stat().st_uid == 9835
+    with pod:  # The next pod has the first one's history.
+        assert "Xid 48" in pod.exec("nodevet", "incidents", "--since", "1h").stdout
 
 
 @pytest.mark.system

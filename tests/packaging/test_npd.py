@@ -17,7 +17,7 @@ from tests.rig.agent import Agent
 PACKAGING = Path(__file__).parents[2] / "packaging"
 FOLDER = PACKAGING / "node-problem-detector"
 HOST, POD = (json.loads((FOLDER / each / "nodevet.json").read_text()) for each in ("host", "pod"))
-NAMES = ("GPU", "NVLink", "PCIe", "Network", "Host", "Other")
+NAMES = ("GPU", "NVLink", "PCIe", "Network", "Storage", "Host", "Other")
 UP = 'nodevet_agent_polling 1.0\nnodevet_verdict{verdict="fail"} 1.0\n'
 
 
@@ -108,7 +108,7 @@ def test_an_incident_in_any_area_sets_exactly_one_condition(tmp_path):
         (tmp_path / "nodevet.prom").write_text(UP + incident(rule))
         [(where[area], told)] = in_the_pod(tmp_path).items()
         assert told == ("True", f"GPU 3: {rule}; reboot; incident 4")
-    expected = {"xid": "GPU", "sxid": "NVLink", "chassis": "Host", "gpus": "Other"}
+    expected = {"xid": "GPU", "sxid": "NVLink", "storage": "Storage", "gpus": "Other"}
     assert expected.items() <= where.items()
 
 
