@@ -86,7 +86,7 @@ def _direct(gpu: Part, sources: list[Part], way: Way, node: Node) -> str:
         if best is worst:
             words += f", {_DISTANCES[best]} ({best.value})"
         else:
-            words += f", from {best.value} to {worst.value} apart"
+            words += f", over paths from {best.value} to {worst.value}"
     if any(port.acs_redirect is True for s in sources for port in switch_ports(gpu, s, node)):
         words += ", but ACS detours it through the CPU"
     if minds_the_iommu(node) and any(iommu_of(source, node) in TRANSLATING for source in sources):

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from nodevet.agent.capture.mount_names import without_needless_names
 from nodevet.agent.capture.recording import Files, Recorded, RecordingTree
 from nodevet.agent.collectors.kernel_log import BootLog, read_records, tally_records
 from nodevet.agent.collectors.live import JOURNAL_SHARE, live_plans, live_snapshot
@@ -77,7 +78,8 @@ def gather(
         log = CapturedLog(booted=boot.booted, lines=tuple(_relevant_lines(boot)))
     checked = {key: result for key, result in results.items() if key[0] != _EXTRA}
     saved = msgspec.to_builtins(settings, str_keys=True)
-    capture = Capture(replace(live_snapshot(checked, now, timeout_s), settings=saved), log, files)
+    snapshot = without_needless_names(live_snapshot(checked, now, timeout_s))
+    capture = Capture(replace(snapshot, settings=saved), log, files)
     return capture if database is None else _with_past(capture, results.get(_PAST, Result()))
 
 

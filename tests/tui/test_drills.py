@@ -4,9 +4,11 @@ import pytest
 
 from nodevet.model.errors import InputError
 from nodevet.model.findings import Action, Severity, Verdict
+from nodevet.report.page import Page
 from nodevet.sim.drill import drill_names, load_drill
 from nodevet.sim.live import LiveNode
 from nodevet.sim.world import World
+from nodevet.tui.drills_evidence import write_evidence
 from nodevet.tui.drills_quiz import Answer, debrief, understand_action, understand_part
 from nodevet.tui.drills_run import DrillFeed
 
@@ -103,3 +105,29 @@ def test_a_wrong_answer_is_told_why():
     assert "Its Xid 74 came later" in part.text
     assert "errors that the hardware has corrected" in action.text
     assert f"{drill.lesson.part} stopped answering" in why.text
+
+
+@pytest.mark.parametrize(
+    ("name", "clues"),
+    [
+        ("storage-bottleneck", ["ESTALE", "74% of", "81 C", "Gen4 x1", "OST0002 DISCONN", "0x09"]),
+        (
+            "gpudirect-storage",
+            [
+                "it: lnet,",
+                ".0 on off",
+                "data=journal",
+                "force_compat_mode=true",
+                "3,proto=tcp",
+                "x2",
+            ],
+        ),
+    ],
+)
+def test_the_raw_readings_show_each_storage_fault_and_only_once_it_has_come(name, clues):
+    for seed, clue in enumerate(clues):
+        drill = load_drill(name, seed)
+        pages = Page(200), Page(200)
+        for page, at_s in zip(pages, (0, drill.unfolded_s), strict=True):
+            write_evidence(page, LiveNode(drill.scenario, seed), at_s)
+        assert [clue in " ".join(str(page).split()) for page in pages] == [False, True]
