@@ -27,6 +27,7 @@ PLATFORMS = [
     ("gb200", "rack{4}-tray{5:02}"),
 ]
 FIGURES = {"host_to_device": 52e9, "device_to_host": 54e9, "memory_copy": 2600e9}
+PACES = {"dgx-h100": 1, "dell-xe9680-a100": 0.5, "gb200": 3.5}
 
 
 def troubles(device: int) -> list[list[dict]]:
@@ -58,7 +59,7 @@ def lay_out(folder: Path, count: int) -> None:
         kind = (chance.randrange(4), chance.randrange(12)) if chance.random() < 0.06 else None
         if (base, kind) not in made:
             measured = tuple(
-                Measurement(name=name, value=value, device=f"GPU {index}")
+                Measurement(name=name, value=value * PACES[base], device=f"GPU {index}")
                 for name, value in FIGURES.items()
                 for index in range(4 if base == "gb200" else 8)
             )
@@ -66,7 +67,7 @@ def lay_out(folder: Path, count: int) -> None:
             changes = troubles(kind[0])[kind[1]] if kind else []
             made[base, kind] = report(*changes, base=base, probes=[run])
         document = made[base, kind]
-        pace = 0.6 if chance.random() < 0.002 else 1
+        pace = PACES[base] * (0.6 if chance.random() < 0.002 else 1)
         for each in document["probes"][0]["measurements"]:
             each["value"] = FIGURES[each["name"]] * pace * chance.gauss(1, 0.01)
         if base == "gb200":

@@ -4,7 +4,6 @@ from collections.abc import Collection
 
 from msgspec.structs import replace
 
-from nodevet.checks.configuration import configuration_of
 from nodevet.checks.engine import judge
 from nodevet.checks.node import Node
 from nodevet.model.findings import NotChecked, Report
@@ -20,6 +19,9 @@ def judge_with_history(
     history: History | None,
     since: float | None = None,
 ) -> Report:
+    # Rules run in the order of their import, which the engine must be the one to set.
+    from nodevet.checks.configuration import configuration_of
+
     report = _judge(snapshot, settings, rules, history, since)
     try:
         return replace(report, configuration=configuration_of(Node(snapshot, settings)))
