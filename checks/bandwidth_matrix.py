@@ -12,6 +12,7 @@ from nodevet.rules.settings import Thresholds
 ABOVE_PCIE = 64e9  # More than PCIe 5 carries, so it went over NVLink.
 _MOST = 0.75  # Of a matrix's figures agree where it is meant to be even.
 _BRIDGED_MOST = 4  # No bridge joins more cards, so a larger even matrix is a switched board.
+_BOARD = 8  # With fewer GPUs, a third of them may be plain cards beside bridged ones.
 
 Rows = dict[End, list[Copy]]
 
@@ -65,10 +66,9 @@ def _slow_gpus(rows: Rows, limits: Thresholds) -> list[Slow]:
     """A few GPUs that are not fast with any peer, though the others are."""
     usual = middle(row[0] for row in rows.values())
     slow = [row for row in rows.values() if len(row) > 1 and row[0].rate < floor(usual, limits)]
+    most = (len(rows) - 1) // 2 if len(rows) >= _BOARD else len(rows) // 4
     is_a_pair = len(slow) == 2 and slow[0][0].ends == slow[1][0].ends[::-1]
-    if len(slow) > len(rows) / 4 or (
-        is_a_pair and slow[0][1].rate < floor(slow[0][0].rate, limits)
-    ):
+    if len(slow) > most or (is_a_pair and slow[0][1].rate < floor(slow[0][0].rate, limits)):
         return []
     return [Slow(copy, usual) for row in slow for copy in row]
 
@@ -81,6 +81,7 @@ def _odd_pair(rows: list[Rows], limits: Thresholds) -> list[Slow]:
     if max(len(senders), len(receivers)) > 2:
         return []
     # Where they are half of the GPUs, this may be a design: four GPUs cut from a cube mesh.
+    # It is none if they are on NVLink still, or can reach only each other.
     few = 2 * len(senders) < len(rows[0])
     return [
         Slow(copy, due)
@@ -88,7 +89,7 @@ def _odd_pair(rows: list[Rows], limits: Thresholds) -> list[Slow]:
         for copy in rows[0][sender]
         if copy.ends[1] in receivers
         and copy.rate < floor(due, limits)
-        and (few or copy.rate > ABOVE_PCIE)
+        and (few or copy.rate > ABOVE_PCIE or len(rows[0][sender]) == 1)
     ]
 
 

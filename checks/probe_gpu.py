@@ -47,8 +47,10 @@ def _judge_host(node: Node) -> Verdicts:
             usual = _upper_quartile(like)
             # A buffer on a far NUMA node alone can cost a third.
             slow = [c for c in like if c.rate < usual * (warning if c.placed else failing) / 100]
-            alike = like[0].ends[0].is_on_a_board or host_links(node, like[0].ends[0])
-            sure = len(like) - len(slow) >= max(len(slow) + 1, 2 if alike else 3)
+            first = like[0].ends[0]
+            alike = first.is_on_a_board or host_links(node, first)
+            mixed = first.pci and not first.name  # A tool that lists its GPUs gave no one model.
+            sure = not mixed and len(like) - len(slow) >= max(len(slow) + 1, 2 if alike else 3)
             bar = usual * failing / 100
             verdicts.append([Slow(c, usual, sure and c.placed and c.rate < bar) for c in slow])
     return verdicts

@@ -12,6 +12,8 @@ from nodevet.model.reading import Missing, Why
 from nodevet.model.snapshot import Snapshot
 from nodevet.rules.settings import Settings
 from nodevet.sim.scenario import scenario_names
+from tests.corpus import cases
+from tests.rig.command import check
 from tests.rig.cuda import HOST, healthy_speeds
 
 RULES = ("bandwidth.host", "bandwidth.peer", "bandwidth.path")
@@ -113,6 +115,16 @@ def test_a_slow_gpu_is_found_in_a_cube_mesh_with_no_topology(rig):
     assert problems(speeds) == [("peer", "warn", "GPU 6")]
 
 
+def test_several_slow_gpus_are_each_named():
+    speeds = {p: 37 if {3, 4, 5} & set(p) else 375 for p in permutations(range(8), 2)}
+    assert problems(speeds) == [("peer", "fail", f"GPU {n}") for n in (3, 4, 5)]
+
+
+def test_of_pairs_that_reach_only_each_other_the_one_at_pcie_speed_warns():
+    speeds = {(0, 1): 21, (1, 0): 21, (2, 3): 275, (3, 2): 275}
+    assert problems(speeds) == [("peer", "warn", "GPU 0 and GPU 1")]
+
+
 def test_a_narrow_link_is_named_as_the_hop(node):
     [finding] = report(*sound(node.set("gpu 4", pcie_width=8))).findings
     assert (finding.subject.device, finding.action.value) == ("GPU 4", "reseat")
@@ -171,3 +183,17 @@ def test_a_figure_that_is_missing_is_not_a_pass():
 
 def test_with_no_figures_nothing_is_judged():
     assert set(report({}).statuses.values()) == {Status.NOT_APPLICABLE}
+
+
+@pytest.mark.parametrize("case", cases("probes/p2p-*"))
+def test_a_real_matrix_passes_until_its_fastest_pair_is_slowed(case, tmp_path):
+    result = check(case.input)
+    assert (result.problems, result.status("bandwidth.peer")) == ([], "pass")
+    [run] = result.json["probes"]
+    figures = (each for each in run["measurements"] if each["name"] == "peer_to_peer")
+    best = max(figures, key=lambda each: each["value"])
+    gbs = best["value"] / 1e9
+    slowed = tmp_path / "slowed.txt"
+    slowed.write_text(case.input.read_text().replace(f"{gbs:.2f}", f"{gbs / 3:6.2f}"))
+    [(rule, _, device)] = check(slowed).problems
+    assert (rule, device) == ("bandwidth.peer", f"{best['device']} to {best['peer']}")
