@@ -39,11 +39,18 @@ from nodevet.checks import (
     xid,
 )
 from nodevet.checks.registry import CHECKS, Check
+from nodevet.rules.rule_docs import matching_rules
 from nodevet.rules.settings import Settings
 
-__all__ = ["CHECKS", "checks_for"]
+__all__ = ["CHECKS", "checks_for", "heeded_rules"]
 
 
 def checks_for(settings: Settings) -> dict[str, Check]:
     """Ours, and the site's own."""
     return CHECKS | {name: affinity.as_check(each) for name, each in settings.affinity.items()}
+
+
+def heeded_rules(settings: Settings) -> set[str]:
+    """All that the config does not ignore."""
+    known = checks_for(settings)
+    return set(known) - matching_rules(settings.ignore.rules, known, "ignore.rules")

@@ -1,5 +1,6 @@
 """nodevet capture"""
 
+import sys
 from typing import Annotated
 
 import typer
@@ -15,6 +16,7 @@ from nodevet.cli.live_options import (
     open_root,
 )
 from nodevet.cli.sources import database_of
+from nodevet.model.errors import InputError
 
 
 def capture(
@@ -42,18 +44,19 @@ def capture(
 
     Exits 0 once the file is written, whatever the node's health.
     """
-    from nodevet.agent.capture import target
+    from nodevet.agent import output_file
     from nodevet.agent.capture.gather import gather
     from nodevet.agent.capture.pack import pack
     from nodevet.agent.capture.summary import summarise
     from nodevet.agent.saved.bundle import captured_settings
-    from nodevet.checks.all_rules import checks_for
+    from nodevet.checks.all_rules import heeded_rules
     from nodevet.checks.remembering import judge_with_history
-    from nodevet.rules.rule_docs import matching_rules
 
     tree = open_root(root, timeout)
     settings = load_settings(config, tree)
-    target.require_writable(output)
+    if output_file.is_stdout(output) and (sys.stdout is None or sys.stdout.isatty()):
+        raise InputError("a capture is not text", help="name a file with -o, or use a pipe")
+    output_file.require_writable(output, "-o", "node.tar.gz")
     taken = gather(tree.root, database_of(tree, db, config), settings, timeout, context.obj.started)
     for crash in taken.snapshot.crashes:
         console.tell(f"a reader crashed: {crash}")
@@ -63,13 +66,12 @@ def capture(
         from nodevet.agent.capture.anonymize import anonymize as replace_identifiers
 
         taken = replace_identifiers(taken)
-    known = checks_for(settings)
-    rules = set(known) - matching_rules(settings.ignore.rules, known, "ignore.rules")
+    rules = heeded_rules(settings)
     history = taken.past.history() if taken.past else None
     report = judge_with_history(taken.snapshot, captured_settings(taken.snapshot), rules, history)
     summary = summarise(taken, report)
     bundle = pack(taken, report, summary)
-    target.write_whole(output, bundle)
-    if not target.is_stdout(output):
+    output_file.write_whole(output, bundle, "-o", private=True)  # It holds what only root may read.
+    if not output_file.is_stdout(output):
         console.show(summary.rstrip())
         console.tell(f"wrote {output} ({-(-len(bundle) // 1024):,} KiB)")
