@@ -101,6 +101,7 @@ class Gpu(Sourced, frozen=True, kw_only=True):
     slowdown_c: Reading[int] = UNTOLD
     shutdown_c: Reading[int] = UNTOLD
     thermal_margin_c: Reading[int] = UNTOLD  # Degrees left below the operating maximum.
+    slowdown_margin_c: Reading[int] = UNTOLD  # The margin at which hardware cuts the clocks: -2.
     memory_temperature_c: Reading[int] = UNTOLD
     memory_max_c: Reading[int] = UNTOLD
     fan_percent: Reading[int] = UNTOLD
@@ -136,6 +137,7 @@ class Gpu(Sourced, frozen=True, kw_only=True):
 
     pcie_generation: Reading[int] = UNTOLD
     pcie_max_generation: Reading[int] = UNTOLD  # Already capped by the slot.
+    pcie_own_generation: Reading[int] = UNTOLD  # What the GPU could do in a better slot.
     pcie_width: Reading[int] = UNTOLD
     pcie_max_width: Reading[int] = UNTOLD
     pcie_replays: Reading[int] = UNTOLD

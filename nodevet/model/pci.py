@@ -61,6 +61,7 @@ class PciDevice(Sourced, frozen=True, kw_only=True):
     acs_redirect: Reading[bool] = UNTOLD  # On a bridge: peer traffic is sent up to the CPU.
     interrupt_cpus: Reading[tuple[int, ...]] = UNTOLD  # One CPU for each of a NIC's interrupts.
     virtual_function: bool = False
+    manages_nvswitches: bool = False  # Set by evidence that lists no RDMA device to say so.
     responds: Reading[bool] = UNTOLD  # False when config space reads as all ones.
     generation: Reading[int] = UNTOLD
     max_generation: Reading[int] = UNTOLD  # What this end of the link can do.
@@ -77,6 +78,8 @@ class PciDevice(Sourced, frozen=True, kw_only=True):
             return Role.GPU
         if self.vendor == NVIDIA and code == 0x0680:
             return Role.NVSWITCH
+        if self.manages_nvswitches:
+            return Role.OTHER
         # A ConnectX-3 calls itself "other network controller", as Wi-Fi cards do.
         if code in (0x0200, 0x0207, 0x0208, 0x0C06) or (self.vendor, code) == (MELLANOX, 0x0280):
             return Role.NIC

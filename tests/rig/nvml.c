@@ -274,6 +274,7 @@ NUMBER(CurrentClocksThrottleReasons, unsigned long long)
 NUMBER(CurrPcieLinkGeneration, unsigned)
 NUMBER(CurrPcieLinkWidth, unsigned)
 NUMBER(MaxPcieLinkGeneration, unsigned)
+NUMBER(GpuMaxPcieLinkGeneration, unsigned)
 NUMBER(MaxPcieLinkWidth, unsigned)
 NUMBER(PcieReplayCounter, unsigned)
 NUMBER(PersistenceMode, nvmlEnableState_t)
@@ -467,6 +468,8 @@ static const struct {
     FIELD(NVLINK_COUNT_RCV_ERRORS), FIELD(NVLINK_COUNT_LOCAL_LINK_INTEGRITY_ERRORS),
     FIELD(NVLINK_COUNT_LINK_RECOVERY_EVENTS), FIELD(NVLINK_COUNT_SYMBOL_ERRORS),
     FIELD(C2C_LINK_COUNT), FIELD(C2C_LINK_GET_STATUS), FIELD(C2C_LINK_GET_MAX_BW),
+    FIELD(TEMPERATURE_SLOWDOWN_TLIMIT), FIELD(NVLINK_COUNT_XMIT_BYTES),
+    FIELD(NVLINK_COUNT_RCV_BYTES),
 };
 
 nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldValue_t *values) {
@@ -480,7 +483,9 @@ nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldV
         unsigned long long number = field->nvmlReturn ? 0 : strtoull(text, NULL, 0);
         /* The rest of the union is junk, so a reader must heed valueType. */
         memset(&field->value, field->nvmlReturn ? 0 : 0xAB, sizeof field->value);
-        if (number >> 32) {
+        if (!field->nvmlReturn && *text == '-') {
+            field->valueType = NVML_VALUE_TYPE_SIGNED_INT, field->value.siVal = (int)number;
+        } else if (number >> 32) {
             field->valueType = NVML_VALUE_TYPE_UNSIGNED_LONG_LONG, field->value.ullVal = number;
         } else {
             field->valueType = NVML_VALUE_TYPE_UNSIGNED_INT, field->value.uiVal = number;

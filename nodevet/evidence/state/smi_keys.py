@@ -58,6 +58,7 @@ IDENTITY: dict[str, tuple[Any, ...]] = {  # The model's field: its parser, and n
 HEALTH: dict[str, tuple[Any, ...]] = {
     "temperature_c": (values.degrees, "temperature.gpu"),
     "thermal_margin_c": (values.degrees, "temperature.gpu.tlimit"),
+    "slowdown_margin_c": (values.degrees, "temperature.slowdown_tlimit"),
     "max_operating_c": (_limit, "temperature.max_operating"),
     "slowdown_c": (_limit, "temperature.slowdown"),
     "shutdown_c": (_limit, "temperature.shutdown"),
@@ -90,6 +91,7 @@ HEALTH: dict[str, tuple[Any, ...]] = {
     "memory_unrepairable": (values.flag, "ecc.unrepairable_memory"),
     "pcie_generation": (_generation, "pcie.link.gen.current", "pcie.link.gen.gpucurrent"),
     "pcie_max_generation": (_generation, "pcie.link.gen.max"),
+    "pcie_own_generation": (_generation, "pcie.link.gen.gpumax"),
     "pcie_width": (_lanes, "pcie.link.width.current"),
     "pcie_max_width": (_lanes, "pcie.link.width.max"),
     "pcie_replays": (values.error_count, "pcie.replays"),

@@ -80,6 +80,8 @@ def entry_of(line: Line) -> Entry | None:
 
 def add_detail(entry: Entry, line: Line, *, may_be_cut: bool) -> None:
     entry.detailed = True
+    if "SMDL=SW_MNG" in line.text:  # In its vital product data.
+        entry.note(line, manages_nvswitches=True)
     if not (match := _DETAIL.match(line.text)):
         return
     key, value = match[1], (match[2] or "").strip()

@@ -163,7 +163,7 @@ def _device(
 def _piece(tree: _Tree, *, may_be_cut: bool) -> Iterator[Piece]:
     if not tree.devices:
         return
-    devices = finish(tree.devices)
+    devices = finish(tree.devices, classes_guessed=True)
     incomplete = ""
     if not tree.selection and (tree.broken or tree.lists):
         incomplete = "some of the tree's branches are left out or cut off"
