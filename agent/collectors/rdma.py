@@ -32,6 +32,7 @@ _PHYSICAL_STATES = {
 _GID_SLOTS = 16  # The table has hundreds, but the kernel fills it from the start.
 _BYTES_PER_DATA_UNIT = 4
 _SWITCH_MANAGER_MARK = b"SMDL=SW_MNG"
+_NVSWITCHES = "sys/bus/pci/drivers/nvidia-nvswitch"
 _CONNECTX7 = "MT4129"
 
 
@@ -87,6 +88,9 @@ def read_nic(tree: Tree, name: str) -> Iterator[Nic]:
 def _manages_nvswitches(tree: Tree, nic: Nic) -> bool:
     """The manager is a ConnectX-7 with four functions, of which only some carry the mark."""
     if nic.model != _CONNECTX7 and not isinstance(nic.model, Missing):
+        return False
+    # The adapter serves its VPD a word at a time, so boards with switches on the bus are spared it.
+    if any(":" in name for name in value_or(tree.names(_NVSWITCHES), [])):
         return False
     own = tree.data(f"{ADAPTERS}/{nic.name}/device/vpd", 4096)
     if _SWITCH_MANAGER_MARK in value_or(own, b""):

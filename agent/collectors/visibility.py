@@ -8,13 +8,23 @@ from nodevet.model.reading import value_or
 
 _CONTAINER_FILES = (".dockerenv", "run/.containerenv", "run/systemd/container", ".singularity.d")
 _CONTAINER_VARIABLES = ("KUBERNETES_SERVICE_HOST", "container", "ENROOT_PID")
+_GVISOR_BUILD = "#1 SMP Sun Jan 10 15:06:54 PST 2016"  # Whatever its version.
+_DEV_MOUNT = re.compile(rb"^(?:\S+ ){4}/dev .* - (\S+) ", re.M)
+_EARLY_MOUNTS_BYTES = 16384
 
 
 def in_container(tree: Tree) -> bool:
     live = isinstance(tree, DirectoryTree) and tree.is_this_machine
     if live and any(name in os.environ for name in _CONTAINER_VARIABLES):
         return True
-    return any(tree.exists(name) for name in _CONTAINER_FILES)
+    if any(tree.exists(name) for name in _CONTAINER_FILES):
+        return True
+    if _GVISOR_BUILD in value_or(tree.text("proc/version"), ""):
+        return True
+    # containerd leaves no file, and ssh or sudo drops the variables. But only a host's /dev is the
+    # kernel's own.
+    mounts = tree.data(f"proc/{'self' if live else 1}/mountinfo", _EARLY_MOUNTS_BYTES)
+    return _DEV_MOUNT.findall(value_or(mounts, b""))[-1:] == [b"tmpfs"]
 
 
 def sees_all_gpus(tree: Tree) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 import pynvml as nv
 
-from nodevet.agent.collectors.nvml.gate import Device, FieldKey
+from nodevet.agent.collectors.nvml.gate import PASSING_CODES, Device, FieldKey, turn_for_fields
 from nodevet.model.reading import Missing, Reading, Why
 
 # These change only when a link trains or the GPU is reset.
@@ -20,6 +20,7 @@ _SETTLED = frozenset(
         "MaxClockInfo",
         "BAR1MemoryInfo",
         "MaxPcieLinkGeneration",
+        "GpuMaxPcieLinkGeneration",
         "MaxPcieLinkWidth",
     )
 )
@@ -58,7 +59,8 @@ class SteadyDevice(Device):
         answer = super().call(function, *arguments)
         if isinstance(answer, Missing):
             plain = all(isinstance(argument, int) for argument in arguments)
-            if plain and answer.why in (Why.UNSUPPORTED, Why.ABSENT):
+            lasting = answer.code not in PASSING_CODES
+            if plain and lasting and answer.why in (Why.UNSUPPORTED, Why.ABSENT):
                 self._known[question] = answer
         elif function in _SETTLED:
             self._known[question] = answer
@@ -70,7 +72,9 @@ class SteadyDevice(Device):
             return {}
         keys = tuple(keys)
         batch = self._batches.get(keys) or self._batches.setdefault(keys, _Batch(keys))
-        if (failure := self.get_directly("FieldValues", *batch.arguments)) is not None:
+        with turn_for_fields():
+            failure = self.get_directly("FieldValues", *batch.arguments)
+        if failure is not None:
             return dict.fromkeys(keys, failure)
         answer = batch.unpack(batch.entries)
         if answer != batch.answer:

@@ -24,6 +24,8 @@ _ALARMS: tuple[FieldKey, ...] = (
     nv.NVML_FI_DEV_ECC_DBE_VOL_TOTAL,
     nv.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION,
     nv.NVML_FI_DEV_POWER_CURRENT_LIMIT,
+    # Before Hopper a link's state is a slow call of its own, too dear to make every round.
+    nv.NVML_FI_DEV_NVSWITCH_CONNECTED_LINK_COUNT,
 )
 _UNLISTED = Missing(Why.ABSENT, "the driver no longer lists the GPU")
 _MEMORY_TEMPERATURE = (nv.NVML_FI_DEV_MEMORY_TEMP,)
@@ -41,7 +43,6 @@ class GpuWatch:
         self._inforom: Reading[bool] = UNTOLD
         self._inforom_due = 0.0
         self._alarm_keys = _ALARMS
-        self._polled_links: list[int] = []  # Those whose state is no field: before Hopper.
         self._alarms: object = None
         self._pids: list[int] | None = None
 
@@ -91,14 +92,12 @@ class GpuWatch:
         keys = [(nv.NVML_FI_DEV_NVLINK_GET_STATE, link.index) for link in value_or(gpu.nvlinks, ())]
         states = device.fields(keys)
         self._alarm_keys = (*_ALARMS, *(key for key in keys if isinstance(states[key], int)))
-        self._polled_links = [key[1] for key in keys if not isinstance(states[key], int)]
         # What changed before this first look at the alarms is found by the next read of counters.
         self._alarms = None
 
     def _read_gauges(self, device: SteadyDevice, now: float) -> Gpu:
         gpu = readers.with_activity(device, self._gpu)
-        polled = [device.get("NvLinkState", link) for link in self._polled_links]
-        alarms = device.fields(self._alarm_keys), polled
+        alarms = device.fields(self._alarm_keys)
         if self._alarms is not None and alarms != self._alarms:
             device.forget()
         if self._counters.is_up(now) or alarms != self._alarms:
@@ -106,11 +105,11 @@ class GpuWatch:
             fields = device.fields(readers.FIELDS)
             gpu = readers.with_limits(device, gpu, fields)
             gpu = links.with_links(device, memory.with_memory_health(device, gpu, fields), fields)
-            gpu = replace(gpu, processes=readers.read_processes(device))
+            gpu = readers.with_processes(device, gpu)
         else:
             gpu = self._with_heat(device, gpu)
             if gpu.memory_used_bytes != self._gpu.memory_used_bytes:
-                gpu = replace(gpu, processes=readers.read_processes(device))
+                gpu = readers.with_processes(device, gpu)
         trouble = readers.core_failure(gpu) if device.lost is None else device.lost
         return gpu if trouble is None else Gpu(source="NVML", index=self._index, trouble=trouble)
 

@@ -1,20 +1,37 @@
 """The one way into NVML: each call gives a value or the reason that there is none."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, TypeAlias
 
 import pynvml
 
+from nodevet.agent.collectors.nvml.turns import Turns
 from nodevet.agent.collectors.tasks import entering
 from nodevet.model.reading import Missing, Reading, T, Why
 
 FieldKey: TypeAlias = int | tuple[int, int]  # A field id, or an id and a link.
 
 _OLD_DRIVER = "upgrade the NVIDIA driver"
+# These speak of the moment, or of our own process, and not of the GPU.
+PASSING_CODES = (
+    pynvml.NVML_ERROR_IN_USE,
+    pynvml.NVML_ERROR_MEMORY,
+    pynvml.NVML_ERROR_NO_DATA,
+    pynvml.NVML_ERROR_INSUFFICIENT_RESOURCES,
+    pynvml.NVML_ERROR_NOT_READY,
+)
 _REASONS = {
+    **dict.fromkeys(PASSING_CODES, (Why.ABSENT, "NVML has no reading just now", "check again")),
     pynvml.NVML_ERROR_NOT_SUPPORTED: (Why.UNSUPPORTED, "the GPU does not report it", ""),
     pynvml.NVML_ERROR_INVALID_ARGUMENT: (Why.UNSUPPORTED, "the GPU does not report it", ""),
     pynvml.NVML_ERROR_NO_PERMISSION: (Why.DENIED, "NVML denies access", "run as root"),
+    # A sandbox such as gVisor refuses the requests that it does not know.
+    pynvml.NVML_ERROR_OPERATING_SYSTEM: (
+        Why.DENIED,
+        "the operating system blocks the call",
+        "check on the host, outside any container or job",
+    ),
     pynvml.NVML_ERROR_FUNCTION_NOT_FOUND: (Why.ABSENT, "the driver lacks the call", _OLD_DRIVER),
     pynvml.NVML_ERROR_ARGUMENT_VERSION_MISMATCH: (
         Why.ABSENT,
@@ -34,6 +51,13 @@ _FATAL_CODES = (
     pynvml.NVML_ERROR_IRQ_ISSUE,
 )
 _UNION_MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")
+_FIELD_TURNS = Turns(longest_s=1)
+
+
+def turn_for_fields() -> AbstractContextManager[None]:
+    """Batches that overlap have been seen to come back with links marked as unsupported."""
+    entering("")  # Waiting for another GPU's batch is not this GPU's hang.
+    return _FIELD_TURNS.take()
 
 
 def reason_for(code: int, call: str) -> Missing:
@@ -102,7 +126,10 @@ class Device:
 
     def fields(self, keys: Sequence[FieldKey]) -> dict[FieldKey, Reading[int]]:
         """Many readings for one call. A failed entry still holds a plausible zero."""
-        entries = self.get("FieldValues", keys) if keys else ()
+        if not keys:
+            return {}
+        with turn_for_fields():
+            entries = self.get("FieldValues", keys)
         if isinstance(entries, Missing):
             return dict.fromkeys(keys, entries)
         return {key: self._field_value(entry) for key, entry in zip(keys, entries, strict=True)}

@@ -8,8 +8,8 @@ from typing import Any
 import pynvml as nv
 from msgspec.structs import replace
 
-from nodevet.agent.collectors.nvml import links, memory
-from nodevet.agent.collectors.nvml.gate import Device, FieldKey, call, then
+from nodevet.agent.collectors.nvml import fabric, links, memory
+from nodevet.agent.collectors.nvml.gate import PASSING_CODES, Device, FieldKey, call, then
 from nodevet.agent.collectors.tasks import entering
 from nodevet.model.gpu import ClockReason, Gpu, GpuProcess
 from nodevet.model.pci import pci_address
@@ -29,6 +29,7 @@ _ARCHITECTURES = {
 }
 FIELDS: tuple[FieldKey, ...] = (
     nv.NVML_FI_DEV_MEMORY_TEMP,
+    nv.NVML_FI_DEV_TEMPERATURE_SLOWDOWN_TLIMIT,
     nv.NVML_FI_DEV_POWER_CURRENT_LIMIT,
     nv.NVML_FI_DEV_POWER_DEFAULT_LIMIT,
     nv.NVML_FI_DEV_PCIE_REPLAY_COUNTER,
@@ -38,6 +39,7 @@ FIELDS: tuple[FieldKey, ...] = (
 )
 _SLOWDOWN_REREADS = 2
 _SLOWDOWN_PAUSE_S = 0.1
+_MOST_IDLE_BYTES = 1 << 30
 
 
 def read_gpu(index: int) -> Iterator[Gpu]:
@@ -62,13 +64,14 @@ def read_gpu(index: int) -> Iterator[Gpu]:
     fields = device.fields(FIELDS)
     gpu = memory.with_memory_health(device, with_limits(device, gpu, fields), fields)
     yield gpu
-    gpu = replace(links.with_links(device, gpu, fields), processes=read_processes(device))
+    gpu = fabric.once_registered(device, links.with_links(device, gpu, fields))
+    gpu = with_processes(device, gpu)
     yield gpu
     yield replace(gpu, inforom_valid=_inforom_valid(device), trouble=device.lost)
 
 
 def _without_handle(error: Missing) -> Missing:
-    if error.why is Why.DENIED or error.code == nv.NVML_ERROR_OPERATING_SYSTEM:
+    if error.why is Why.DENIED:
         return Missing(Why.DENIED, "the GPU is withheld from us", "run as root, outside any job")
     return replace(error, why=Why.LOST) if error.why is Why.FAILED else error
 
@@ -85,6 +88,9 @@ def core_failure(gpu: Gpu) -> Missing | None:
         return replace(failed[0], why=Why.LOST)
     if all(is_missing(reading, Why.DENIED) for reading in core):
         return Missing(Why.DENIED, "the GPU is withheld from us", "run as root, outside any job")
+    unread = [reading for reading in core if isinstance(reading, Missing)]
+    if len(unread) == len(core):
+        return next((reading for reading in unread if reading.code in PASSING_CODES), None)
     return None
 
 
@@ -105,8 +111,7 @@ def _with_identity(device: Device, gpu: Gpu) -> Gpu:
 
 
 def with_activity(device: Device, gpu: Gpu) -> Gpu:
-    # Only the second version leaves the driver's own reserve out of "used".
-    usage = device.either(device.get("MemoryInfo", nv.nvmlMemory_v2), "MemoryInfo")
+    usage = _memory_usage(device)
     sensor = nv.NVML_TEMPERATURE_GPU
     busy = then(device.get("UtilizationRates"), lambda rates: int(rates.gpu))
     return replace(
@@ -124,6 +129,11 @@ def with_activity(device: Device, gpu: Gpu) -> Gpu:
         clock_reasons=_steady_clock_reasons(device),
         fan_percent=device.get("FanSpeed"),
     )
+
+
+def _memory_usage(device: Device) -> Any:
+    # Only the second version leaves the driver's own reserve out of "used".
+    return device.either(device.get("MemoryInfo", nv.nvmlMemory_v2), "MemoryInfo")
 
 
 def _watts(milliwatts: int) -> float:
@@ -163,6 +173,7 @@ def with_limits(device: Device, gpu: Gpu, fields: dict[FieldKey, Reading[int]]) 
         shutdown_c=threshold(nv.NVML_TEMPERATURE_THRESHOLD_SHUTDOWN),
         memory_max_c=threshold(nv.NVML_TEMPERATURE_THRESHOLD_MEM_MAX),
         thermal_margin_c=device.get("MarginTemperature"),
+        slowdown_margin_c=then(fields[nv.NVML_FI_DEV_TEMPERATURE_SLOWDOWN_TLIMIT], _signed),
         memory_temperature_c=then(fields[nv.NVML_FI_DEV_MEMORY_TEMP], _sensor),
         power_limit_w=power_limit(nv.NVML_FI_DEV_POWER_CURRENT_LIMIT, "EnforcedPowerLimit"),
         default_power_limit_w=power_limit(
@@ -171,6 +182,7 @@ def with_limits(device: Device, gpu: Gpu, fields: dict[FieldKey, Reading[int]]) 
         max_sm_clock_mhz=device.get("MaxClockInfo", nv.NVML_CLOCK_SM),
         bar1_bytes=then(device.get("BAR1MemoryInfo"), lambda info: int(info.bar1Total)),
         pcie_max_generation=device.get("MaxPcieLinkGeneration"),
+        pcie_own_generation=device.get("GpuMaxPcieLinkGeneration"),
         pcie_max_width=device.get("MaxPcieLinkWidth"),
         pcie_replays=device.either(fields[nv.NVML_FI_DEV_PCIE_REPLAY_COUNTER], "PcieReplayCounter"),
         mig_enabled=then(device.get("MigMode"), lambda modes: bool(modes[0])),
@@ -182,6 +194,18 @@ def with_limits(device: Device, gpu: Gpu, fields: dict[FieldKey, Reading[int]]) 
 def _sensor(degrees: int) -> Reading[int]:
     """Boards without the sensor can answer 0, and newer ones an offset where a limit once was."""
     return degrees if 0 < degrees < 200 else Missing(Why.UNSUPPORTED, "the GPU does not report it")
+
+
+def _signed(value: int) -> int:
+    """Whichever type the driver gives the field."""
+    return ctypes.c_int32(value).value
+
+
+def with_processes(device: Device, gpu: Gpu) -> Gpu:
+    processes, used = read_processes(device), gpu.memory_used_bytes
+    if processes == () and value_or(used, 0) > _MOST_IDLE_BYTES:  # A job may have just ended.
+        used = then(_memory_usage(device), lambda info: int(info.used))
+    return replace(gpu, processes=processes, memory_used_bytes=used)
 
 
 def read_processes(device: Device) -> Reading[tuple[GpuProcess, ...]]:

@@ -1,13 +1,13 @@
-"""Reads a GPU's NVLinks, C2C links and fabric state."""
+"""Reads a GPU's NVLinks and C2C links."""
 
-import ctypes
 from typing import Any
 
 import pynvml as nv
 from msgspec.structs import replace
 
+from nodevet.agent.collectors.nvml.fabric import read_fabric
 from nodevet.agent.collectors.nvml.gate import Device, FieldKey, then
-from nodevet.model.gpu import C2cLink, Fabric, FabricState, FarEnd, Gpu, LinkState, NvLink
+from nodevet.model.gpu import C2cLink, FarEnd, Gpu, LinkState, NvLink
 from nodevet.model.pci import pci_address
 from nodevet.model.reading import Missing, Reading, Why, first_known, is_missing, value_or
 
@@ -59,19 +59,13 @@ _SENT, _RECEIVED = (
     nv.NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_TX,
     nv.NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_RX,
 )
-_FABRIC_STATES = {
-    nv.NVML_GPU_FABRIC_STATE_NOT_STARTED: FabricState.NOT_STARTED,
-    nv.NVML_GPU_FABRIC_STATE_IN_PROGRESS: FabricState.IN_PROGRESS,
-    nv.NVML_GPU_FABRIC_STATE_COMPLETED: FabricState.COMPLETED,
+# Bytes on the wire, which NVLink 5 counts where it does not count the payload.
+_WIRE_BYTES = {
+    _SENT: nv.NVML_FI_DEV_NVLINK_COUNT_XMIT_BYTES,
+    _RECEIVED: nv.NVML_FI_DEV_NVLINK_COUNT_RCV_BYTES,
 }
-# Two bits each in healthMask, where 1 is true and 2 is false.
-_HEALTH_FLAGS = {
-    0: "degraded bandwidth",
-    2: "route recovery in progress",
-    4: "route unhealthy",
-    6: "access timeout recovery",
-}
-_SUMMARY_PROBLEMS = {2: "unhealthy", 3: "limited capacity"}
+_NOT_ASKED = Missing(Why.ABSENT, "every link is up, so its switch was not looked up")
+_WHOLE_SETS = (12, 18)  # The links of an A100, and of later GPUs.
 _MAX_C2C_LINKS = 64
 _LINKS_TO_TRY = 6  # Of a GPU that gives no count, before it is taken to have none.
 
@@ -81,7 +75,7 @@ def with_links(device: Device, gpu: Gpu, fields: Fields) -> Gpu:
         gpu,
         nvlinks=_nvlinks(device, gpu, fields),
         c2c_links=_c2c_links(device, fields[nv.NVML_FI_DEV_C2C_LINK_COUNT]),
-        fabric=_fabric(device),
+        fabric=read_fabric(device),
     )
 
 
@@ -103,8 +97,13 @@ def _nvlinks(device: Device, gpu: Gpu, fields: Fields) -> Reading[tuple[NvLink, 
     totals = list(_OLDER_ERROR_TOTALS.values()) if older and up else []
     values = device.fields([*((field, index) for index in up for field in per_link), *totals])
     all_clean = bool(totals) and all(values[field] == 0 for field in totals)
-    # Where every link ends at a switch, asking each link again would tell nothing new.
-    all_switched = fields[nv.NVML_FI_DEV_NVSWITCH_CONNECTED_LINK_COUNT] == len(up)
+    uncounted = [] if older else [n for n in up if is_missing(values[_SENT, n], Why.UNSUPPORTED)]
+    wire = device.fields([(field, index) for index in uncounted for field in _WIRE_BYTES.values()])
+    ends = _far_ends(device, up, len(states), fields[nv.NVML_FI_DEV_NVSWITCH_CONNECTED_LINK_COUNT])
+
+    def traffic(field: int, index: int) -> Reading[int]:
+        payload = then(values[field, index], _from_kib)
+        return first_known(payload, wire.get((_WIRE_BYTES[field], index), payload))
 
     def errors(index: int) -> Reading[tuple[tuple[str, int], ...]]:
         if all_clean:
@@ -129,11 +128,11 @@ def _nvlinks(device: Device, gpu: Gpu, fields: Fields) -> Reading[tuple[NvLink, 
                 values[nv.NVML_FI_DEV_NVLINK_GET_SPEED, index],
                 fields[nv.NVML_FI_DEV_NVLINK_SPEED_MBPS_COMMON],
             ),
-            far_end=FarEnd.SWITCH if all_switched else _far_end(device, index),
-            far_pci=then(device.get("NvLinkRemotePciInfo", index), _far_address),
+            far_end=ends[index][0],
+            far_pci=ends[index][1],
             errors=errors(index),
-            sent_bytes=then(values[_SENT, index], _from_kib),
-            received_bytes=then(values[_RECEIVED, index], _from_kib),
+            sent_bytes=traffic(_SENT, index),
+            received_bytes=traffic(_RECEIVED, index),
         )
 
     return tuple(link(index) for index in states)
@@ -150,7 +149,8 @@ def _link_states(device: Device, count: Reading[int]) -> Reading[dict[int, Readi
     batched = any(isinstance(value, int) for value in values.values())
     states: dict[int, Reading[LinkState]] = {}
     for index, value in zip(indices, values.values(), strict=True):
-        if not (batched and is_missing(value, Why.UNSUPPORTED)):
+        # A link within the count exists, so it is not written off on one call's word.
+        if isinstance(count, int) or not (batched and is_missing(value, Why.UNSUPPORTED)):
             value = device.either(value, "NvLinkState", index)
         if is_missing(value, Why.UNSUPPORTED):
             if not states and isinstance(count, Missing) and index + 1 >= _LINKS_TO_TRY:
@@ -165,6 +165,26 @@ def _link_states(device: Device, count: Reading[int]) -> Reading[dict[int, Readi
 
 def _link_state(value: int) -> Reading[LinkState]:
     return _STATES.get(value) or Missing(Why.FAILED, f"NVLink state {value} is new to us")
+
+
+def _far_ends(
+    device: Device, up: list[int], present: int, switched: Reading[int]
+) -> dict[int, tuple[Reading[FarEnd], Reading[str]]]:
+    """Calls about one link are among the slowest, so only those that can tell something are made.
+
+    A switch's address serves to name one that links are down to. Volta is always asked, because
+    there a whole GPU does not vouch for the switches of a second board.
+    """
+    if switched == len(up) == present and present in _WHOLE_SETS:
+        return dict.fromkeys(up, (FarEnd.SWITCH, _NOT_ASKED))
+    kinds: dict[Reading[str], Reading[FarEnd]] = {}
+    ends = {}
+    for index in up:
+        address = then(device.get("NvLinkRemotePciInfo", index), _far_address)
+        if address not in kinds:
+            kinds[address] = FarEnd.SWITCH if switched == len(up) else _far_end(device, index)
+        ends[index] = kinds[address], address
+    return ends
 
 
 def _far_end(device: Device, index: int) -> Reading[FarEnd]:
@@ -188,40 +208,4 @@ def _c2c_links(device: Device, count: Reading[int]) -> Reading[tuple[C2cLink, ..
     return tuple(
         C2cLink(index=index, up=then(values[status, index], bool), speed_mbps=values[speed, index])
         for index in indices
-    )
-
-
-def _fabric(device: Device) -> Reading[Fabric]:
-    for call, info in (
-        ("GpuFabricInfoV", nv.c_nvmlGpuFabricInfo_v3_t()),
-        ("GpuFabricInfoV", nv.c_nvmlGpuFabricInfo_v2_t()),
-        ("GpuFabricInfo", nv.c_nvmlGpuFabricInfo_t()),
-    ):
-        result = device.get(call, ctypes.byref(info))
-        if not isinstance(result, Missing):
-            return _decode_fabric(info)
-        reason = result
-        if reason.why is not Why.ABSENT and reason.code != nv.NVML_ERROR_INVALID_ARGUMENT:
-            break
-    return reason
-
-
-def _decode_fabric(info: Any) -> Reading[Fabric]:
-    if info.state not in _FABRIC_STATES:
-        return Missing(Why.UNSUPPORTED, "the GPU is not on an NVSwitch fabric")
-    state = _FABRIC_STATES[info.state]
-    if state is not FabricState.COMPLETED:  # The other members are not valid yet.
-        return Fabric(state=state)
-    mask = getattr(info, "healthMask", 0)
-    problems = [name for shift, name in _HEALTH_FLAGS.items() if mask >> shift & 3 == 1]
-    if mask >> 8 & 0xF > 1:
-        problems.append("incorrect configuration")
-    if summary := _SUMMARY_PROBLEMS.get(getattr(info, "healthSummary", 0)):
-        problems.append(summary)
-    return Fabric(
-        state=state,
-        error=str(nv.NVMLError(info.status)) if info.status else "",
-        problems=tuple(problems),
-        cluster=bytes(info.clusterUuid).hex(),
-        clique=info.cliqueId,
     )

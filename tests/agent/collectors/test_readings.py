@@ -31,6 +31,9 @@ def plain(value):
 def test_every_reading_arrives_in_the_right_unit(rig, base):
     node = rig(base).set("nic * port 1", sent_bytes=4 << 40) if "h100" in base else rig(base)
     read, truth = snapshot_of(node.root, node.environment()), node.world.snapshot
+    if node.scenario.node.wiring == "switch":
+        node.set("gpu * link *", far_pci={"missing": "absent"})  # Whole GPUs are not asked.
+        truth = node.world.snapshot
     for section in ("driver", "gpus", "nics", "nvme", "memory_controllers", "numa_nodes", "host"):
         assert plain(getattr(read, section)) == plain(getattr(truth, section)), section
     assert [{**plain(device), "name": None} for device in read.pci] == plain(truth.pci)
@@ -53,7 +56,43 @@ def test_link_readings_are_batched(node):
     node.check()
     functions = [function for gpu, function in node.calls() if gpu == "0"]
     assert functions.count("nvmlDeviceGetFieldValues") == 3
-    assert not {"nvmlDeviceGetNvLinkState", "nvmlDeviceGetNvLinkErrorCounter"} & set(functions)
+    assert not [function for function in functions if "NvLink" in function]
+
+
+def test_a_mesh_asks_once_what_each_peer_is(rig):
+    node = rig("hgx-h100-4")
+    node.check()
+    assert node.calls().count(["0", "nvmlDeviceGetNvLinkRemoteDeviceType"]) == 3
+
+
+def test_a_gpu_with_a_link_down_says_where_the_others_lead(node):
+    node.set("gpu 3 link 0", state="down")
+    read, truth = snapshot_of(node.root, node.environment()), node.world.snapshot
+    assert plain(read.gpus[3].nvlinks[1:]) == plain(truth.gpus[3].nvlinks[1:])
+
+
+def test_nvlink_5_traffic_is_in_bytes_where_the_payload_is_not_counted(rig):
+    node = rig("gb200")
+    for payload, wire, count in (("TX", "XMIT", "5000"), ("RX", "RCV", "7000")):
+        node.table[0, f"NVLINK_THROUGHPUT_DATA_{payload}:2"] = "!3"
+        node.table[0, f"NVLINK_COUNT_{wire}_BYTES:2"] = count
+    links = snapshot_of(node.root, node.environment()).gpus[0].nvlinks
+    assert [(link.sent_bytes, link.received_bytes) for link in links[1:3]] == [
+        (1 << 30, 1 << 30),
+        (5000, 7000),
+    ]
+
+
+def test_a_negative_limit_survives_an_unsigned_field(rig):
+    node = rig("desktop")
+    node.table[0, "TEMPERATURE_SLOWDOWN_TLIMIT:0"] = str((1 << 32) - 2)
+    gpus = snapshot_of(node.root, node.environment()).gpus
+    assert [gpu.slowdown_margin_c for gpu in gpus] == [-2, -2]
+
+
+def test_vpd_is_not_read_where_the_nvswitches_are_on_the_bus(node):
+    node.set("nic mlx5_0", manages_nvswitches=True)
+    assert not snapshot_of(node.root, node.environment()).nics[0].manages_nvswitches
 
 
 def test_the_adapter_that_manages_nvswitches_is_left_alone(rig):
