@@ -1,5 +1,6 @@
 """Names a part that is not there, from the gap that it leaves."""
 
+import re
 from collections import Counter
 
 from nodevet.checks.node import Node
@@ -53,7 +54,36 @@ def missing_gpu(node: Node, expected: int, found: int) -> Subject:
         # Numbers that simply count the cards fitted say nothing about one that is not.
         if len(absent) <= 2 and (model := node.model(node.all_gpus[0])) and model.form != "card":
             return Subject(f"GPU module {listed(absent)}", port, place)
-    return Subject(f"GPU {place}", port) if place else _NODE
+    if place:
+        return Subject(f"GPU {place}", port)
+    cards = node.pci.with_role(Role.GPU)
+    numa = _short_numa_node(node, cards) if expected - found == 1 else None
+    return _NODE if numa is None else Subject(f"GPU on NUMA node {numa}")
+
+
+def _short_numa_node(node: Node, devices: list[PciDevice]) -> int | None:
+    """The one that has one card fewer than all the others that have any."""
+    homes = {card_of(device.address): node.pci.numa_node(device.address) for device in devices}
+    counts = Counter(homes.values())
+    if None in counts or len(counts) < 2:
+        return None
+    (short, fewest), *others = reversed(counts.most_common())
+    return short if all(count == fewest + 1 for _, count in others) else None
+
+
+def _gap_in_names(node: Node) -> str | None:
+    """In a guest, where no virtual function takes a number and goes unlisted."""
+    series: dict[str, set[int]] = {}
+    for nic in value_or(node.snapshot.nics, ()) if node.host.virtual is True else ():
+        if match := re.fullmatch(r"(mlx5_[a-z]*)([0-9]{1,3})", nic.name):
+            series.setdefault(match[1], set()).add(int(match[2]))
+    gaps = [
+        f"{prefix}{number}"
+        for prefix, numbers in series.items()
+        for number in range(max(numbers))
+        if number not in numbers
+    ]
+    return gaps[0] if len(gaps) == 1 else None
 
 
 def rail_adapters(node: Node) -> list[PciDevice]:
@@ -95,7 +125,12 @@ def missing_adapter(node: Node) -> Subject:
     short = switches_short_of_adapters(node)
     if len(short) == 1:
         return adapter_on(node, short[0])
-    return _NODE
+    if name := _gap_in_names(node):
+        return Subject(name, None, "the name that its siblings' numbers skip")
+    adapters = rail_adapters(node)
+    too_few = cards_by_switch(node, adapters).total() < len(node.gpus_on_bus)
+    numa = _short_numa_node(node, adapters) if too_few else None
+    return _NODE if numa is None else Subject(f"adapter on NUMA node {numa}")
 
 
 def missing_nvswitch(node: Node) -> Subject:

@@ -41,9 +41,9 @@ def broken(node: Node) -> Iterator[Outcome]:
 def _is_shut_out(node: Node) -> bool:
     """Without its device files NVML fails just as it does with no driver."""
     bound = any(gpu.driver == "nvidia" for gpu in node.gpus_on_bus)
-    return node.host.sees_all_gpus is False and (
-        bound or "nvidia" in value_or(node.host.modules, ())
-    )
+    modules = value_or(node.host.modules, ())
+    sees_nothing = not modules and not node.pci.devices  # As in gVisor.
+    return node.host.sees_all_gpus is False and (bound or "nvidia" in modules or sees_nothing)
 
 
 def _without_library(node: Node, evidence: list[Evidence]) -> Outcome:
@@ -62,7 +62,9 @@ def mismatch(node: Node) -> Iterator[Outcome]:
     driver = node.snapshot.driver
     summary = "the NVIDIA libraries and the loaded kernel module differ in version"
     logged = node.events(Kind.API_MISMATCH)
-    if driver.state is DriverState.MISMATCH:
+    if node.has_no_gpu and node.is_complete("pci"):
+        yield NOT_APPLICABLE
+    elif driver.state is DriverState.MISMATCH:
         evidence = [Evidence("starting NVML", driver.error, "success", driver.cite("state"))]
         if module := value_or(node.host.nvidia_module_version, ""):
             evidence.append(Evidence("loaded module", module, source="sysfs"))

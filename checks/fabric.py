@@ -13,7 +13,8 @@ from nodevet.model.gpu import Fabric, FabricState, FarEnd, Gpu
 from nodevet.model.reading import Missing, Why, value_or
 from nodevet.rules.gpu_models import GPUS_PER_SWITCHED_BOARD, switches_per_board
 
-_PASSING_PROBLEMS = {"route recovery in progress"}
+_PASSING_PROBLEMS = {"route recovery in progress", "access timeout recovery"}
+_NO_LINKS = "not supported"  # How the driver ends registration for a GPU that has found no link.
 
 
 def _is_on_fabric(gpu: Gpu, node: Node) -> bool:
@@ -23,6 +24,15 @@ def _is_on_fabric(gpu: Gpu, node: Node) -> bool:
     model = node.model(gpu)
     meshed = any(link.far_end is FarEnd.GPU for link in links_of(gpu))
     return model is not None and model.nvlinks > 0 and not meshed
+
+
+def _could_join(gpu: Gpu, node: Node) -> bool:
+    """Cards, a lone superchip and a guest's single GPU run jobs with no fabric."""
+    if uses_switches(node) or any(
+        isinstance(other.fabric, Fabric) and not other.fabric.error for other in node.like_gpus(gpu)
+    ):
+        return True
+    return _is_on_fabric(gpu, node) and (len(node.all_gpus) > 1 or node.host.virtual is False)
 
 
 @gpu_rule("nvlink.fabric")
@@ -56,6 +66,8 @@ def fabric(gpu: Gpu, node: Node) -> Outcome:
         evidence = [Evidence("fabric registration", state.state.value, "completed", source)]
         summary = "the GPU has not joined the NVLink fabric, so CUDA cannot start"
         return Fault(subject, summary, evidence, Severity.WARN if starting else None)
+    if state.error.lower() == _NO_LINKS and not _could_join(gpu, node):
+        return NOT_APPLICABLE
     if state.error:
         evidence = [Evidence("fabric registration", state.error, "success", source)]
         return Fault(subject, "the GPU failed to join the NVLink fabric", evidence)

@@ -6,17 +6,19 @@ from nodevet.checks.phrases import counted
 from nodevet.checks.registry import gpu_rule
 from nodevet.model.findings import Evidence
 from nodevet.model.gpu import Gpu
-from nodevet.model.reading import Missing, Why, is_missing
+from nodevet.model.reading import Missing, Why, is_missing, value_or
 
 _MIB = 1 << 20
+_REMAPPING = ("Ampere", "Ada", "Hopper", "Blackwell", "Rubin")
 
 
 def _flag(gpu: Gpu, node: Node, field: str, what: str, summary: str, *more: Evidence) -> Outcome:
     """A repair flag. Each exists on some generations only, so unsupported means not applicable."""
     raised = getattr(gpu, field)
     if isinstance(raised, Missing):
-        # MIG hides the remapper of a GPU that has one.
-        hidden = gpu.mig_enabled is True and field.startswith("remap")
+        # MIG, a vGPU or a sandbox hides the remapper of a GPU that has one.
+        remaps = node.model(gpu) is not None and gpu.architecture in _REMAPPING
+        hidden = field.startswith("remap") and (gpu.mig_enabled is True or remaps)
         hidden |= any(isinstance(getattr(other, field), bool) for other in node.like_gpus(gpu))
         return NOT_APPLICABLE if raised.why is Why.UNSUPPORTED and not hidden else raised
     if not raised:
@@ -37,8 +39,8 @@ def _remapped_rows(gpu: Gpu) -> list[Evidence]:
 def ecc_uncorrected(gpu: Gpu, node: Node) -> Outcome:
     errors = gpu.ecc_uncorrected
     if isinstance(errors, Missing):
-        no_ecc = errors.why is Why.UNSUPPORTED and gpu.ecc_enabled is not True
-        return NOT_APPLICABLE if no_ecc else errors
+        has_ecc = value_or(gpu.ecc_enabled, node.model(gpu) is not None)
+        return NOT_APPLICABLE if errors.why is Why.UNSUPPORTED and not has_ecc else errors
     if not errors:
         return PASS
     evidence = [

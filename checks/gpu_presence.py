@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from nodevet.checks.absences import missing_gpu
 from nodevet.checks.logged import gpu_answers, gpu_was_reset, judge_events, quote
 from nodevet.checks.node import Node
+from nodevet.checks.nvlink import uses_switches
 from nodevet.checks.outcome import NOT_APPLICABLE, PASS, Fault, Outcome
 from nodevet.checks.phrases import counted, listed
 from nodevet.checks.registry import gpu_rule, rule
@@ -163,7 +164,8 @@ def _gpus_by_design(
     size = next((n for n in model.board_sizes if n >= found), None) if model else None
     if model is None or size is None or a_share or (found < 3 and node.host.virtual is not False):
         return None, "", Severity.FAIL
-    sure = node.host.virtual is not True
+    # The switches give a guest one, two, four or eight GPUs, so any other number has lost some.
+    sure = node.host.virtual is not True or uses_switches(node)
     return size, f"{model.name} boards", Severity.FAIL if sure and found > 2 else Severity.WARN
 
 

@@ -57,6 +57,27 @@ def hardware_slowdown(gpu: Gpu, node: Node) -> Outcome:
     return _slowdown(gpu, node, "hardware slowdown", summary, Severity.FAIL)
 
 
+def _past_slowdown_margin(gpu: Gpu, node: Node) -> Fault | None:
+    """From Ada on, limits are distances. A margin can lie, so something else must show heat."""
+    margin, limit = gpu.thermal_margin_c, gpu.slowdown_margin_c
+    if isinstance(margin, Missing) or isinstance(limit, Missing) or margin > min(limit, -1):
+        return None
+    shedding = value_or(gpu.clock_reasons, 0) & (ClockReason.SW_THERMAL | ClockReason.HW_THERMAL)
+    hot = (
+        value_or(gpu.temperature_c, 0) >= node.thresholds.core_max_c
+        or value_or(gpu.memory_temperature_c, 0) >= node.thresholds.memory_max_c
+    )
+    if not (shedding or hot):
+        return None
+    source = gpu.cite("thermal_margin_c")
+    evidence = [Evidence("thermal margin", f"{margin} C", f"above {limit} C", source)]
+    for part, field in (("core", "temperature_c"), ("memory", "memory_temperature_c")):
+        if isinstance(degrees := getattr(gpu, field), int):
+            evidence.append(Evidence(part, f"{degrees} C", source=gpu.cite(field)))
+    summary = f"the GPU is {-margin} C past its limit, where the hardware cuts its clocks"
+    return Fault(node.gpu_subject(gpu), summary, evidence, Severity.FAIL)
+
+
 @gpu_rule("gpu.temperature")
 def temperature(gpu: Gpu, node: Node) -> Outcome:
     core, memory, margin = gpu.temperature_c, gpu.memory_temperature_c, gpu.thermal_margin_c
@@ -70,6 +91,8 @@ def temperature(gpu: Gpu, node: Node) -> Outcome:
 
     if isinstance(core, int) and isinstance(gpu.slowdown_c, int) and core >= gpu.slowdown_c:
         return too_hot("core", "temperature_c", gpu.slowdown_c, Severity.FAIL)
+    if (past := _past_slowdown_margin(gpu, node)) is not None:
+        return past
     # Newer boards on older drivers give no limit at all.
     usual = node.thresholds if node.model(gpu) else None
     memory_max = value_or(gpu.memory_max_c, usual.memory_max_c if usual else None)

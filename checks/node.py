@@ -100,8 +100,9 @@ class Node:
         state = self.snapshot.driver.state
         if state in (DriverState.NO_LIBRARY, DriverState.READY):
             return not isinstance(self.snapshot.gpus, Missing) or state is DriverState.NO_LIBRARY
-        no_word = isinstance(state, Missing) and not self.snapshot.stalls
-        return self.is_complete("pci") and (state is DriverState.NOT_LOADED or no_word)
+        # A driver left on a machine with no GPU can fail in any way, and harms no job.
+        still_starting = isinstance(state, Missing) and bool(self.snapshot.stalls)
+        return self.is_complete("pci") and not still_starting
 
     def model(self, gpu: Gpu) -> GpuModel | None:
         return gpu_model(value_or(gpu.device_id, None), value_or(gpu.name, None))

@@ -66,17 +66,25 @@ def link_down(gpu: Gpu, node: Node) -> Outcome:
     if unread and (up + len(unread) >= expected or not down):
         return unread[0]
     if isinstance(links, Missing) and not any(map(_links_up, node.like_gpus(gpu))):
-        if severity is not Severity.FAIL:
+        if severity is not Severity.FAIL or node.host.sees_all_gpus is False:
             return links
         severity = Severity.WARN  # No GPU reports any link, which may be the driver's doing.
     evidence = [Evidence("links up", str(up), f"{expected}, {source}", gpu.cite("nvlinks"))]
     if down and up:
-        evidence.append(Evidence("down", "link " + listed(link.index for link in down)))
+        indices = _newly_down([link.index for link in down], expected - up, node.like_gpus(gpu))
+        evidence.append(Evidence("down", f"link {listed(indices)}"))
     summary = f"{expected - up} of {expected} NVLinks {'is' if expected - up == 1 else 'are'} down"
     if severity is Severity.FAIL:
         return Fault(node.gpu_subject(gpu), summary, evidence)
     advice = "nothing if this machine is built or given that way; otherwise reset the GPU"
     return Fault(node.gpu_subject(gpu), summary, evidence, severity, Action.WATCH, advice)
+
+
+def _newly_down(down: list[int], lacking: int, siblings: list[Gpu]) -> list[int]:
+    """Leaves out the links that the model never uses, as six of an H100 NVL's eighteen."""
+    in_use = {link.index for other in siblings for link in links_of(other) if link.is_up}
+    wanted = [index for index in down if index in in_use]
+    return wanted if len(wanted) == lacking else down
 
 
 def _absent_peers(node: Node) -> tuple[int, bool]:

@@ -119,9 +119,10 @@ def _gpu_hop(node: Node, gpu: Gpu, device: PciDevice | None) -> Hop:
     width = Measure(gpu.pcie_width, gpu.pcie_max_width, None, gpu.cite("pcie_width"))
     # NVML's maximum generation is already the lower of the GPU's and the slot's.
     capped = value_or(gpu.pcie_max_generation, None)
-    speed = Measure(
-        gpu.pcie_generation, gpu.pcie_max_generation, capped, gpu.cite("pcie_generation")
-    )
+    own = first_known(gpu.pcie_own_generation, gpu.pcie_max_generation)
+    speed = Measure(gpu.pcie_generation, own, capped, gpu.cite("pcie_generation"))
+    if capped is None and isinstance(own, int):  # Then nothing says what the slot allows.
+        speed = speed._replace(device_max=gpu.pcie_max_generation)
     if device is not None:
         bus_width, bus_speed = _measures(node, device)
         narrower = value_or(bus_width.now, 99) < value_or(width.now, 99)

@@ -17,6 +17,7 @@ from nodevet.model.reading import Missing, Why, value_or
 
 _FULL_WIDTH = 16
 _SLOWEST_WHEN_IDLE = 2  # Power saving drops a link to Gen1 or Gen2, never to a step above.
+_DOZING_MEMORY_MHZ = 810
 _IDLE = Missing(Why.ABSENT, "an idle GPU slows its link to save power", "check again under load")
 _HIDDEN_SLOT = Missing(Why.ABSENT, "the evidence does not show what the slot can do")
 _BY_DESIGN = "nothing if the slot is wired that way; otherwise reseat the card"
@@ -129,11 +130,38 @@ def speed(node: Node) -> Iterator[Outcome]:
     return _each_hop(node, _speed)
 
 
-def _capped(hop: Hop, like: list[Hop], possible: int) -> Outcome:
+def _slow_slot(hop: Hop, possible: int, node: Node) -> Outcome:
+    """One generation short is a common design. Two leave a quarter of the bandwidth."""
+    own = value_or(hop.generation.device_max, 0)
+    if hop.model is None or own - possible < 2:
+        return PASS
+    wanted = f"Gen{own}, which the GPU can do"
+    evidence = [Evidence("link at its best", f"Gen{possible}", wanted, hop.generation.source)]
+    # No server for these GPUs is built so slow, but a guest's slot may be made up.
+    misset = possible <= _SLOWEST_WHEN_IDLE and node.host.virtual is False
+    return Fault(
+        hop.subject,
+        f"the slot holds the PCIe link to Gen{possible}",
+        evidence,
+        Severity.WARN if misset else Severity.INFO,
+        Action.CONFIGURE if misset else Action.NONE,
+        "nothing if the server is built that way; otherwise check the slot's speed in the BIOS",
+    )
+
+
+def _is_idle(hop: Hop, node: Node) -> bool:
+    if hop.gpu is None:
+        return hop.role is Role.GPU
+    # A desktop card in a low power state is a third busy just drawing the screen.
+    dozing = hop.model is None and 0 < value_or(hop.gpu.memory_clock_mhz, 0) <= _DOZING_MEMORY_MHZ
+    return dozing or value_or(hop.gpu.utilization_percent, 0) < node.thresholds.busy_percent
+
+
+def _capped(hop: Hop, like: list[Hop], possible: int, node: Node) -> Outcome:
     """A GPU that is as fast as its slot allows, where its siblings' slots allow more."""
     faster = [speed for each in like if (speed := value_or(each.generation.now, 0)) > possible]
     if not faster:
-        return PASS
+        return _slow_slot(hop, possible, node)
     wanted = f"Gen{max(faster)}, as on {len(faster)} like GPUs"
     evidence = [Evidence("link at its best", f"Gen{possible}", wanted, hop.generation.source)]
     soldered = hop.model is not None and hop.model.form == "baseboard"
@@ -152,9 +180,8 @@ def _speed(hop: Hop, like: list[Hop], node: Node) -> Outcome:
     possible = min(device_max, slot_max or device_max)
     wanted = (node.expect.pcie_generation or 0) if hop.role is Role.GPU else 0
     if generation >= max(possible, wanted):
-        return _capped(hop, like, possible) if hop.role is Role.GPU else PASS
-    load = value_or(hop.gpu.utilization_percent, 0) if hop.gpu else 0
-    idle = hop.role is Role.GPU and load < node.thresholds.busy_percent
+        return _capped(hop, like, possible, node) if hop.role is Role.GPU else PASS
+    idle = _is_idle(hop, node)
     if generation < wanted and (not idle or possible < wanted):
         return _below_expectation(hop, hop.generation, "Gen", "pcie_generation", node)
     better = sum(value_or(other.generation.now, 0) > generation for other in like)
@@ -164,9 +191,8 @@ def _speed(hop: Hop, like: list[Hop], node: Node) -> Outcome:
         return _IDLE
     evidence = _evidence(hop, hop.generation, "Gen", possible, better)
     if hop.gpu and not idle:
-        evidence.append(
-            Evidence("utilisation", f"{load}%", source=hop.gpu.cite("utilization_percent"))
-        )
+        load, source = hop.gpu.utilization_percent, hop.gpu.cite("utilization_percent")
+        evidence.append(Evidence("utilisation", f"{load}%", source=source))
     proven = not idle and _outdone(hop, hop.generation, better, len(like))
     summary = f"the PCIe link runs at Gen{generation} of Gen{possible}"
     return Fault(hop.subject, summary, evidence, None if proven else Severity.WARN)

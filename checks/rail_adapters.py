@@ -12,7 +12,7 @@ from nodevet.checks.absences import (
 from nodevet.checks.node import Node
 from nodevet.checks.outcome import NOT_APPLICABLE, PASS, Fault, Outcome
 from nodevet.checks.registry import rule
-from nodevet.model.findings import Evidence, Severity, Subject
+from nodevet.model.findings import Evidence, Severity
 from nodevet.model.pci import Role, card_of
 from nodevet.model.reading import Missing, Why
 
@@ -55,9 +55,8 @@ def rail_missing(node: Node) -> Iterator[Outcome]:
             yield Fault(adapter_on(node, switch), _SUMMARY, evidence)
     elif not beside and gpus.total() >= 8 and found == gpus.total() - 1:
         evidence = [Evidence("adapters", str(found), f"{gpus.total()}, one for each GPU")]
-        yield Fault(
-            Subject("node"), "one GPU's adapter seems to be missing", evidence, Severity.WARN
-        )
+        summary = "one GPU's adapter seems to be missing"
+        yield Fault(missing_adapter(node), summary, evidence, Severity.WARN)
     else:
         yield PASS
 

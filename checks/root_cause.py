@@ -1,27 +1,22 @@
 """Findings that share a part become one finding on that part. The rest become its `related`."""
 
-from collections import Counter
-
 from msgspec.structs import replace
 
 from nodevet.checks.chassis_cause import fold_chassis
 from nodevet.checks.folding import Findings, absorb, each_cause, having
 from nodevet.checks.node import Node
-from nodevet.checks.nvlink import links_of, uses_switches
-from nodevet.checks.nvlink_graph import edge_subject
-from nodevet.checks.phrases import counted, listed
+from nodevet.checks.nvlink_cause import GPU_GONE, fold_nvlinks
+from nodevet.checks.phrases import listed
 from nodevet.model.findings import Action, Evidence, Finding, Severity, Subject
 from nodevet.model.pci import card_of
 from nodevet.model.reading import value_or
 
-_GPU_GONE = ("gpu.lost", "gpu.hung", "gpu.not-in-driver", "gpu.count")
 _OFF_THE_BUS = ("gpu.lost", "gpu.not-in-driver", "pcie.unresponsive", "ib.adapter-failed")
 _PORT_GONE = ("ib.port-down", "ib.port-init", "ib.rate", "ib.rail-missing", "ib.adapter-failed")
 _FEELS_A_PORT = ("ib.count", "gdr.path", "affinity.nic-nearby", "affinity.nic-balance")
 _LINK = ("pcie.width", "pcie.speed")
-_NVLINKS = ("nvlink.down", "nvlink.graph")
 # Of two faults on one part, the one that says most about the cause leads.
-_TELLING_FIRST = (*_GPU_GONE, "pcie.unresponsive", "ib.adapter-failed", "xid.fault")
+_TELLING_FIRST = (*GPU_GONE, "pcie.unresponsive", "ib.adapter-failed", "xid.fault")
 _SYMPTOMS = (
     "xid.fault",
     "gpu.temperature",
@@ -46,9 +41,7 @@ def fold_by_cause(findings: Findings, node: Node) -> Findings:
         for fold in (
             fold_chassis,
             _switch,
-            _fabric_manager,
-            _nvswitch,
-            _mesh,
+            fold_nvlinks,
             _ports,
             _counts,
             _absent_part,
@@ -86,84 +79,6 @@ def _switch(findings: Findings, node: Node) -> Findings:
         elif own := [f for f in having(findings, *_LINK) if f.subject.pci == switch]:
             narrow = having(below, *_LINK)
             findings = absorb(findings, own[0], narrow if len(narrow) > 1 else [])
-    return findings
-
-
-def _fabric_manager(findings: Findings, node: Node) -> Findings:
-    none_up = not any(link.is_up for gpu in node.all_gpus for link in links_of(gpu))
-    effects = ("nvlink.fabric", *(_NVLINKS if none_up else ()))
-    return each_cause(findings, ["nvlink.fabric-manager"], lambda _, f: f.rule in effects)
-
-
-def _nvswitch(findings: Findings, node: Node) -> Findings:
-    """Every GPU of a board lacks its links to the same NVSwitch."""
-    down = having(findings, *_NVLINKS)
-    if absent := having(findings, "nvlink.switch-count"):
-        return absorb(findings, absent[0], down)
-    if len(down) < 2 or not uses_switches(node):
-        return findings
-    ends = Counter(link.far_pci for gpu in node.all_gpus for link in links_of(gpu) if link.is_up)
-    silent = [switch.address for switch in node.nvswitches if not ends[switch.address]]
-    lost = {
-        tuple(link.index for link in links_of(gpu) if not link.is_up)
-        for gpu in node.all_gpus
-        if any(link.is_up for link in links_of(gpu))
-    }
-    if len(silent) == 1:
-        subject = node.subject_at(silent[0], "NVSwitch")
-    elif len(down) == len(node.gpus) and len(lost) == 1:  # The switches are hidden from the host.
-        subject = Subject("NVSwitch", None, f"the one at the end of NVLinks {listed(lost.pop())}")
-    else:
-        return findings
-    lead = replace(
-        down[0],
-        subject=subject,
-        summary=f"{counted(len(down), 'GPU')} have lost their links to this switch",
-        evidence=(
-            Evidence("GPUs", listed((f.subject.device for f in down), 16)),
-            *down[0].evidence,
-        ),
-        action=Action.REBOOT,
-        advice="drain and reboot the node; have the switch serviced if its links stay down",
-    )
-    logged = [f for f in findings if f.subject.pci and f.subject.pci == subject.pci]
-    return absorb(findings, down[0], [*down, *logged], lead)
-
-
-def _mesh(findings: Findings, node: Node) -> Findings:
-    """Where GPUs are wired to each other, a dead link shows at both of its ends."""
-    down = having(findings, *_NVLINKS)
-    if not down or uses_switches(node):
-        return findings
-    reaches = {part.label: reach for part, reach in node.graph.reaches.items()}
-    lacking = {
-        f.subject.device: reaches[f.subject.device].down
-        for f in down
-        if f.subject.device in reaches
-    }
-    gone = having(findings, *_GPU_GONE)
-    per_gpu = max((reach.up + reach.down for reach in reaches.values()), default=0)
-    if gone and sum(lacking.values()) <= per_gpu * len(gone):
-        return absorb(findings, gone[0], down)
-    if len(down) == 2 and len(node.graph.nvlinks_down) == 1:
-        [(pair, count)] = node.graph.nvlinks_down.items()
-        if {f"GPU {index}" for index in pair} == set(lacking):
-            left = (node.graph.nvlinks or {}).get(pair, 0)
-            lead = replace(
-                down[0],
-                subject=edge_subject(node, *pair),
-                summary=f"{count} of {counted(count + left, 'NVLink')} down between them",
-                evidence=tuple(
-                    replace(e, what=f"{f.subject.device}: {e.what}")
-                    for f in down
-                    for e in f.evidence
-                ),
-                advice="reset both GPUs, or reboot; have them serviced if the link stays down",
-            )
-            return absorb(findings, down[0], down, lead)
-    worst = max(down, key=lambda f: lacking.get(f.subject.device, 0))
-    if len(down) > 2 and lacking.get(worst.subject.device, 0) * 2 == sum(lacking.values()):
-        return absorb(findings, worst, down)
     return findings
 
 

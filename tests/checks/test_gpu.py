@@ -26,6 +26,20 @@ FAULTS = [
         "warn",
         "check-cooling",
     ),
+    (
+        "hgx-h100",
+        {"temperature_c": 89, "thermal_margin_c": -2},
+        "gpu.temperature",
+        "fail",
+        "check-cooling",
+    ),
+    (
+        "hgx-h100",
+        {"memory_temperature_c": 98, "thermal_margin_c": -3},
+        "gpu.temperature",
+        "fail",
+        "check-cooling",
+    ),
     ("hgx-h100", {"power_limit_w": 500}, "gpu.power-limit", "warn", "configure"),
     ("hgx-h100", {"recovery_action": 1}, "gpu.recovery-action", "fail", "reset-gpu"),
     ("hgx-h100", {"recovery_action": 2}, "gpu.recovery-action", "fail", "reboot"),
@@ -56,6 +70,7 @@ NEAR_MISSES = [
     ("hgx-h100", {"clock_reasons": 0x717}, "gpu.thermal-slowdown"),
     ("hgx-a100", {"temperature_c": 81, "memory_temperature_c": 91}, "gpu.temperature"),
     ("hgx-h100", {"thermal_margin_c": 0, "slowdown_c": 89}, "gpu.temperature"),
+    ("hgx-h100", {"thermal_margin_c": -5, "slowdown_c": 89}, "gpu.temperature"),
     ("hgx-h100", {"power_limit_w": 690}, "gpu.power-limit"),
     ("hgx-h100", {"vbios": "1.2", "part_number": "another maker"}, "gpu.vbios-mixed"),
     ("hgx-h100", {"memory_used_bytes": 60 * GIB, "processes": JOB}, "gpu.memory-held"),
@@ -124,3 +139,14 @@ def test_a_hot_gpu_that_reports_no_limit_still_warns(node):
     node.set("gpu 3", thermal_margin_c={"missing": "absent"})
     assert node.check().status("gpu.temperature") == "not-checked"
     assert node.set("gpu 3", temperature_c=90).check().verdict == "warn"
+
+
+def test_memory_that_a_job_frees_as_we_read_is_not_held(node):
+    node.table[3, "MemoryInfo"] = f"{80 * GIB} {60 * GIB} 0|{80 * GIB} 0 0"
+    assert node.check().status("gpu.memory-held") == "pass"
+
+
+def test_a_margin_past_slowdown_fails_a_gpu_that_is_shedding_heat(rig):
+    node = rig("desktop").set("gpu 1", temperature_c=85, thermal_margin_c=-2)
+    assert node.check().verdict == "warn"
+    assert node.set("gpu 1", clock_reasons=0x20).check().verdict == "fail"

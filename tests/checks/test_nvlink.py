@@ -162,7 +162,19 @@ def test_a_mig_gpu_excuses_only_its_own_links(rig):
 
 
 def test_one_dead_link_on_the_only_bridged_pair_fails(rig):
-    assert rig("pcie-h100", gpus=2).change("gpu 0 link 5", remove=True).check().verdict == "fail"
+    result = rig("pcie-h100", gpus=2).change("gpu 0 link 5", remove=True).check()
+    assert result.problems == [("nvlink.down", "fail", "GPU 0 to GPU 1")]
+
+
+def test_an_nvl_card_leaves_six_of_its_eighteen_links_unused(rig):
+    node = rig("pcie-h100", nvlinks=18)
+    for link in (4, 5, 10, 11, 16, 17):
+        node.set(f"gpu * link {link}", state="down")
+    assert node.check().verdict == "pass"
+    finding = node.set("gpu [23] link 7", state="down").check().finding("nvlink.down")
+    assert finding["device"] == "GPU 2 to GPU 3"
+    assert finding["summary"] == "1 of 12 NVLinks is down between them"
+    assert finding["evidence"][1]["seen"] == "link 7"
 
 
 def test_a_driver_that_reports_no_link_on_any_gpu_only_warns(node):
@@ -173,3 +185,42 @@ def test_all_nvswitches_gone_is_one_finding(node):
     for _ in range(4):
         node.change("nvswitch 0", remove=True)
     assert node.check().problems == [("nvlink.switch-count", "fail", "NVSwitch")]
+
+
+def test_a_link_that_one_batch_calls_unsupported_is_asked_again(node):
+    node.table[3, "NVLINK_GET_STATE:7"] = "!3"
+    assert node.check().status("nvlink.down") == "pass"
+
+
+def test_a_recovery_that_is_under_way_only_warns(rig):
+    fabric = {"state": "completed", "problems": ["access timeout recovery"]}
+    result = rig("gb200").set("gpu 3", fabric=fabric).check()
+    assert ("nvlink.fabric", "warn", "GPU 3") in result.problems
+    assert result.verdict == "warn"
+
+
+@pytest.mark.parametrize(("persistence", "verdict"), [(False, "pass"), (True, "fail")])
+def test_a_gpu_that_we_woke_gets_a_moment_to_register(node, persistence, verdict):
+    node.set("gpu 3", persistence=persistence)
+    node.table[3, "Fabric"] = "2 0 0 0 0|3 0 0 0 0"
+    assert node.check().verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("base", "shape", "verdict"),
+    [
+        ("gh200", {}, "pass"),
+        ("vm-h100", {"gpus": 1, "nics": 0, "wiring": "none"}, "pass"),
+        ("vm-h100", {}, "fail"),
+    ],
+)
+def test_registration_that_finds_no_link_fails_only_on_a_fabric(rig, base, shape, verdict):
+    node = rig(base, **shape)
+    node.table[0, "Fabric"] = "3 3 0 0 0"  # Completed, with the status "not supported".
+    assert node.check().verdict == verdict
+
+
+def test_mig_does_not_excuse_a_stopped_fabric_manager(rig):
+    node = rig("hgx-a100").set("gpu *", mig_enabled=True).set("gpu * link *", state="down")
+    result = node.set("host", fabric_manager_running=False).check()
+    assert result.problems == [("nvlink.fabric-manager", "fail", "fabric manager")]

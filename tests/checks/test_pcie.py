@@ -114,3 +114,18 @@ def test_an_adapter_whose_config_space_is_all_ones_fails(node):
     assert node.check().status("pcie.unresponsive") == "pass"
     result = node.set("nic mlx5_2 pci", responds=False).check()
     assert result.problems == [("pcie.unresponsive", "fail", "mlx5_2")]
+
+
+def test_a_desktop_card_that_only_draws_the_screen_may_rest_at_gen1(rig):
+    node = rig("desktop").set("gpu 0 pci", generation=1)
+    node.set("gpu 0", utilization_percent=38, memory_clock_mhz=405)
+    assert node.check().verdict == "pass"
+    assert node.set("gpu 0", memory_clock_mhz=10251).check().verdict == "warn"
+
+
+@pytest.mark.parametrize(("slot", "severities"), [(4, []), (3, ["info"]), (2, ["warn"])])
+def test_a_slot_far_behind_its_gpu_is_told(rig, slot, severities):
+    node = rig("pcie-h100", gpus=1, nics=0, wiring="none", pcie_generation=slot)
+    node.set("gpu 0 pci", max_generation={"missing": "absent"}).set("gpu 0", pcie_own_generation=5)
+    found = [each for each in node.check().findings if each["rule"] == "pcie.speed"]
+    assert [each["severity"] for each in found] == severities

@@ -1,5 +1,7 @@
 import pytest
 
+from nodevet.rules.gpu_models import gpu_model
+
 
 @pytest.mark.parametrize("error", ["GPU_IS_LOST", "UNKNOWN", "IRQ_ISSUE"])
 def test_a_lost_gpu_is_named_and_the_others_are_still_judged(node, error):
@@ -69,7 +71,7 @@ def test_three_cards_are_a_fault_only_if_four_are_expected(rig):
     node = rig("pcie-t4").change("gpu 2", remove=True)
     assert node.check().verdict == "pass"
     assert node.check(*node.config("[expect]\ngpus = 4")).problems == [
-        ("gpu.count", "fail", "node")
+        ("gpu.count", "fail", "GPU on NUMA node 1")
     ]
 
 
@@ -103,7 +105,7 @@ def test_a_driver_that_denies_us_is_unknown(node):
     assert node.change(call="nvmlInitWithFlags", answer="NO_PERMISSION").check().exit_code == 3
 
 
-@pytest.mark.parametrize("state", ["no-library", "not-loaded", "ready"])
+@pytest.mark.parametrize("state", ["no-library", "not-loaded", "ready", "broken", "mismatch"])
 def test_no_gpu_warns_and_points_to_the_demo(rig, state):
     node = rig("desktop", gpus=0).set("driver", state=state)
     result = node.check()
@@ -136,3 +138,38 @@ def test_a_cube_mesh_with_a_gpu_gone_blames_that_gpu_and_not_its_peers(rig):
 def test_a_guest_that_shows_its_hosts_product_name_is_not_held_to_its_profile(rig):
     result = rig("dell-xe9680-h100", virtual=True, gpus=2, nvswitches=0, nics=0).check()
     assert (result.json["profile"], result.verdict) == (None, "pass")
+
+
+def test_a_guest_on_the_switches_with_six_gpus_has_lost_two(rig):
+    assert rig("vm-h100", gpus=6, nics=0).check().finding("gpu.count")["severity"] == "fail"
+    assert rig("vm-h100", gpus=6, nics=0, wiring="none").check().verdict == "warn"
+    assert rig("vm-h100", gpus=4, nics=0).check().verdict == "pass"
+
+
+def test_two_missing_cards_are_not_placed(rig):
+    node = rig("pcie-t4").change("gpu [12]", remove=True)
+    assert node.check(*node.config("[expect]\ngpus = 4")).finding("gpu.count")["device"] == "node"
+
+
+def test_a_guests_missing_adapter_is_named_from_the_gap(rig):
+    result = rig("vm-h100").change("nic mlx5_3", remove=True).check()
+    assert result.problems == [("ib.rail-missing", "warn", "mlx5_3")]
+
+
+@pytest.mark.parametrize("error", ["NOT_READY", "NO_DATA", "MEMORY", "OPERATING_SYSTEM"])
+def test_an_error_that_is_not_about_the_gpu_does_not_fail_it(rig, error):
+    node = rig("desktop")
+    for call in ("PowerUsage", "UtilizationRates"):
+        node.change("gpu 1", call=f"nvmlDeviceGet{call}", answer=error)
+    assert node.check().verdict == "pass"
+    for call in ("Temperature", "TemperatureV", "MemoryInfo", "MemoryInfo_v2"):
+        node.change("gpu 1", call=f"nvmlDeviceGet{call}", answer=error)
+    assert node.check().verdict == "unknown"
+
+
+@pytest.mark.parametrize(
+    ("name", "listed"),
+    [("Quadro P1000", False), ("Quadro GV100", False), ("Tesla V100S-PCIE-32GB", True)],
+)
+def test_a_workstation_card_is_not_taken_for_a_data_centre_one(name, listed):
+    assert (gpu_model(None, name) is not None) == listed

@@ -52,10 +52,12 @@ def removals(platform):
     node, expect = world_of(platform).snapshot, load_profile(platform, "test").expect
     labels = {gpu.pci: gpu.label for gpu in node.gpus}
     parents = {device.address: device.parent for device in node.pci}
+    homes = {device.address: device.numa_node for device in node.pci}
     found = []
     for gpu in node.gpus:
         # Cards have no module number, and a node with its only GPU gone has no model to go by.
-        name = "node" if platform.startswith("dell-r760xa") else f"GPU module {gpu.module_id}"
+        is_card = platform.startswith("dell-r760xa")
+        name = f"GPU on NUMA node {homes[gpu.pci]}" if is_card else f"GPU module {gpu.module_id}"
         found += [(f"gpu {gpu.index}", name, None)] if len(node.gpus) > 1 else []
         for link in (link for link in gpu.nvlinks if link.is_up):
             ends = sorted(filter(None, (gpu.label, labels.get(link.far_pci))))
@@ -67,8 +69,9 @@ def removals(platform):
             g.label for g in node.gpus if parents[parents[g.pci]] == parents[parents[nic.pci]]
         ]
         found.append((f"nic {nic.name}", f"adapter beside {', '.join(beside)}", parents[nic.pci]))
-    # A guest's flat bus leaves no gap to name an adapter by.
-    found += [(f"nic {nic.name}", "node", None) for nic in node.nics[: expect.active_ports or 0]]
+    # A guest's flat bus leaves only a gap in the names, and the last name leaves none.
+    for nic in node.nics[: expect.active_ports or 0]:
+        found.append((f"nic {nic.name}", "node" if nic is node.nics[-1] else nic.name, None))
     return found
 
 

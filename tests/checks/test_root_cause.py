@@ -64,3 +64,9 @@ def test_one_part_gets_its_most_drastic_cure_with_slot_module_and_serial(node):
 def test_unrelated_faults_stay_apart(node):
     node.set("gpu 3", remap_failed=True, vbios="1").set("gpu 4 link 0", state="down")
     assert len(node.set("gpu 6 link 1", state="down").check().problems) == 4
+
+
+def test_a_switch_that_other_gpus_still_reach_is_not_blamed(node):
+    for link in (1, 5, 9, 13, 17):
+        node.set(f"gpu [01] link {link}", state="down")
+    assert [device for _, _, device in node.check().problems] == ["GPU 0", "GPU 1"]

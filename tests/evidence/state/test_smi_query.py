@@ -70,6 +70,7 @@ def test_values(name):
         "remap_failed": False,
         "temperature_c": 58,
         "thermal_margin_c": 29,
+        "slowdown_margin_c": -2,
         "memory_temperature_c": 66,
         "power_w": 688.41,
         "power_limit_w": 700,
@@ -196,6 +197,7 @@ def test_newest_layout():
         "name": "NVIDIA L40S-48Q",
         "temperature_c": 48,
         "thermal_margin_c": 40,
+        "slowdown_margin_c": -2,
         "power_limit_w": 325,
     }
 
@@ -308,3 +310,11 @@ def test_xml_that_nests_too_deep_is_refused():
     text = "<nvidia_smi_log>" + "<gpu>\n" * 5000
     assert verdict(text) == "unknown"
     assert "more than 16 deep" in snapshot(text).inputs[0].incomplete
+
+
+@pytest.mark.parametrize("name", ["query.txt", "query.xml"])
+def test_a_margin_past_the_printed_slowdown_limit_fails_a_hot_gpu(name):
+    text = sample(name)
+    hot = text.replace("29 C", "-3 C").replace(f"{snapshot(text).gpus[0].temperature_c} C", "90 C")
+    assert verdict(hot) == "fail"
+    assert verdict(hot.replace("-2 C", "-4 C")) == "warn"
