@@ -45,7 +45,7 @@ def check(
         float | None,
         typer.Option(
             metavar="S",
-            help="Give up after this many seconds: 25; 300 at the standard level; and 3600 for "
+            help="Give up after this many seconds: 25; 300 at the standard level; and 7200 for "
             "each round of a burn-in.",
         ),
     ] = None,

@@ -17,18 +17,16 @@ def judge_capture(path: str) -> list[dict[str, Any]]:
     """As `nodevet check` would. Other evidence shows too little of a node to call it healthy."""
     from nodevet.agent.saved.bundle import captured_history
     from nodevet.agent.saved.inputs import read_inputs
-    from nodevet.checks.all_rules import checks_for
+    from nodevet.checks.all_rules import heeded_rules
     from nodevet.checks.remembering import judge_with_history
     from nodevet.cli.sources import settings_for
-    from nodevet.rules.rule_docs import matching_rules
     from nodevet.rules.settings import Settings
 
     pieces = read_inputs([path], None)
     documents = []
     for piece in (each for each in pieces if "nodevet capture" in (each.input.format or "")):
         settings = settings_for(piece.snapshot, Settings(), given=False)
-        known = checks_for(settings)
-        rules = set(known) - matching_rules(settings.ignore.rules, known, "ignore.rules")
+        rules = heeded_rules(settings)
         history = captured_history(piece.snapshot)
         report = judge_with_history(piece.snapshot, settings, rules, history)
         documents.append(report_document(report))

@@ -25,8 +25,7 @@ class Level(str, Enum):
     BURN_IN = "burn-in"
 
 
-TIMEOUTS_S = {Level.QUICK: 25.0, Level.STANDARD: 300.0, Level.BURN_IN: 3600.0}
-_DCGM_LEVELS = {Level.STANDARD: 1, Level.BURN_IN: 3}
+TIMEOUTS_S = {Level.QUICK: 25.0, Level.STANDARD: 300.0, Level.BURN_IN: 7200.0}
 _DEFAULT_DURATION = "1h"
 
 LevelOption = Annotated[
@@ -101,13 +100,13 @@ def _storage_probe(folder: str) -> "Probe":
 
 
 def _gpu_probes(level: Level) -> list[tuple[str, "Probe"]]:
-    from nodevet.agent.probes.dcgm import probe_dcgm
+    from nodevet.agent.probes.dcgm import STRESS, probe_dcgm
     from nodevet.agent.probes.gpu import probe_gpu
 
-    all_memory = partial(probe_gpu, memory_bytes=None)
+    burn_in = level is Level.BURN_IN
     return [
-        ("gpu", all_memory if level is Level.BURN_IN else probe_gpu),
-        ("gpu", partial(probe_dcgm, level=_DCGM_LEVELS[level])),
+        ("gpu", partial(probe_gpu, memory_bytes=None) if burn_in else probe_gpu),
+        ("gpu", partial(probe_dcgm, level=3 if burn_in else STRESS)),
     ]
 
 

@@ -139,15 +139,14 @@ def _plan(
 ) -> "Plan":
     from nodevet.agent.placing.cpuset import own_cpuset, stated_cpuset
     from nodevet.agent.placing.launch import leaving_no_children
-    from nodevet.checks.all_rules import CHECKS
+    from nodevet.checks.all_rules import heeded_rules
     from nodevet.checks.engine import judge
-    from nodevet.rules.rule_docs import matching_rules
     from nodevet.topology.placement import Planner
     from nodevet.topology.placement_gpus import read_rank
 
     rank = None if local_rank is None else read_rank(local_rank, os.environ)
     settings = source.settings(config)
-    rules = set(CHECKS) - matching_rules(settings.ignore.rules, CHECKS, "ignore.rules")
+    rules = heeded_rules(settings)
     with leaving_no_children() if to_run else nullcontext():
         [snapshot] = source.snapshots()
     tree = open_root(source.root, source.timeout)

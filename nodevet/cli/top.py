@@ -110,9 +110,8 @@ def _recorded(path: str) -> "Feed":
 
 
 def _saved(source: Source, config: str | None) -> "Feed":
-    from nodevet.checks.all_rules import checks_for
+    from nodevet.checks.all_rules import heeded_rules
     from nodevet.checks.remembering import judge_with_history
-    from nodevet.rules.rule_docs import matching_rules
     from nodevet.tui.feeds.saved import SavedFeed
 
     if "-" in source.evidence:
@@ -120,8 +119,7 @@ def _saved(source: Source, config: str | None) -> "Feed":
     settings, judged = source.settings(config), []
     for snapshot, history in source.with_history():
         own = settings_for(snapshot, settings, given=config is not None)
-        known = checks_for(own)
-        rules = set(known) - matching_rules(own.ignore.rules, known, "ignore.rules")
+        rules = heeded_rules(own)
         judged.append((snapshot, judge_with_history(snapshot, own, rules, history), history))
     several = f"The worst of {len(judged)} hosts in this evidence; nodevet check shows them all."
     worst = max(judged, key=lambda each: each[1].verdict.rank)

@@ -90,14 +90,11 @@ def topo(
 def _judged(
     graph: "Graph", history: "History | None", settings: "Settings", config: str | None
 ) -> Report:
-    from nodevet.checks.all_rules import checks_for
+    from nodevet.checks.all_rules import heeded_rules
     from nodevet.checks.remembering import judge_with_history
-    from nodevet.rules.rule_docs import matching_rules
 
     own = settings_for(graph.snapshot, settings, given=config is not None)
-    checks = checks_for(own)
-    rules = set(checks) - matching_rules(own.ignore.rules, checks, "ignore.rules")
-    return judge_with_history(graph.snapshot, own, rules, history)
+    return judge_with_history(graph.snapshot, own, heeded_rules(own), history)
 
 
 def _why_nothing(graphs: "list[Graph]") -> str:
