@@ -46,8 +46,9 @@ __all__ = ["CHECKS", "checks_for", "heeded_rules"]
 
 
 def checks_for(settings: Settings) -> dict[str, Check]:
-    """Ours, and the site's own."""
-    return CHECKS | {name: affinity.as_check(each) for name, each in settings.affinity.items()}
+    """Ours and the site's own, by name: the order of a report must not follow that of imports."""
+    sites = {name: affinity.as_check(each) for name, each in settings.affinity.items()}
+    return dict(sorted((CHECKS | sites).items()))
 
 
 def heeded_rules(settings: Settings) -> set[str]:
