@@ -8,9 +8,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from nodevet.agent.probes.bench import Bench
-from nodevet.agent.probes.storage_drives import drives_under
 from nodevet.agent.probes.storage_link import (
     amount,
+    drives_under,
     events_of,
     refusal,
     shown_path,
@@ -79,7 +79,7 @@ def probe_gds(
     with start_worker(bench, folder, blocks, 1, keep=True) as worker:
         for event in events_of(worker):
             if event.event == "folder":
-                drives = drives_under(bench.tree, event.device)
+                drives = drives_under(bench.snapshot, event.device)
             elif event.event not in ("ready", "begin", "progress", "end"):
                 break
         if event.event == "file":
@@ -180,4 +180,7 @@ def _run(bench: Bench, plan: _Plan, job: _Job, limit_s: float) -> ProbeRun:
         return replace(run, errors=(error,))
     if job.verify:  # It is too short, and too busy comparing, for its rates to count.
         return replace(run, verified=told.verified)
-    return replace(run, measurements=tuple(told.measurements))
+    # gdsio counts only the threads that got going in time, and the two ways must stay comparable.
+    asked = {"threads": str(THREADS), "size": amount(plan.blocks * BLOCK)}
+    figures = (replace(each, setup=each.setup | asked) for each in told.measurements)
+    return replace(run, measurements=tuple(figures))

@@ -4,10 +4,10 @@ import errno
 from collections.abc import Iterator
 
 from nodevet.agent.probes.bench import Bench
-from nodevet.agent.probes.storage_drives import drives_under
 from nodevet.agent.probes.storage_link import (
     Event,
     amount,
+    drives_under,
     events_of,
     refusal,
     shown_path,
@@ -93,8 +93,8 @@ def _error(seen: Seen, last: Event, doing: str) -> ProbeError | None:
         advice = (
             "keep jobs off this storage; have its drives, their path and the host's memory tested"
         )
-    elif last.event == "error" and last.errno in _DRIVE_ERRORS and seen.device[0]:
-        # Only a block device has a major number. On a shared filesystem the server may be why.
+    elif last.event == "error" and last.errno in _DRIVE_ERRORS and seen.device:
+        # On a shared filesystem the server may be why, so that only warns.
         kind, summary = Mishap.DEVICE, f"gave an I/O error in {doing}"
         advice = (
             "keep jobs off this storage; see the kernel log for the drive, and have it serviced"
@@ -114,7 +114,7 @@ def _run(
     error: ProbeError | None = None,
     trouble: Missing | None = None,
 ) -> ProbeRun:
-    drives = drives_under(bench.tree, seen.device)
+    drives = drives_under(bench.snapshot, seen.device)
     facts = {
         **facts,
         "filesystem": seen.filesystem,

@@ -19,15 +19,16 @@ _CACHE_SAMPLES = 32
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
-def filesystem_of(folder: int) -> str:
-    """Its type, or nothing if /proc does not tell."""
+def filesystem_of(folder: int) -> tuple[str, str]:
+    """Its type and its source, or nothing if /proc does not tell."""
     with contextlib.suppress(OSError, StopIteration):
         with open(f"/proc/self/fdinfo/{folder}") as info:
             mount = next(line.split()[1] for line in info if line.startswith("mnt_id:"))
         with open("/proc/self/mountinfo", errors="replace") as table:
             row = next(line for line in table if line.startswith(f"{mount} "))
-        return row.partition(" - ")[2].split()[0]
-    return ""
+        filesystem, source, *_ = row.partition(" - ")[2].split(" ")
+        return filesystem, source
+    return "", ""
 
 
 def room_in(folder: int, filesystem: str) -> tuple[int, int] | None:

@@ -13,7 +13,8 @@ import nodevet
 from nodevet.agent.probes.bench import Bench
 from nodevet.agent.probes.child import Child
 from nodevet.model.errors import InputError
-from nodevet.model.reading import Missing, Why
+from nodevet.model.reading import Missing, Why, value_or
+from nodevet.model.snapshot import Snapshot
 
 ANSWER_S = 20.0  # Enough for an automounter, or for a disk to spin up.
 # Without site packages each stream is a few megabytes, and nothing is imported from the
@@ -54,7 +55,7 @@ class Event(msgspec.Struct, frozen=True):
     share: float | None = None
     direct: bool = False
     errno: int | None = None
-    device: tuple[int, int] = (0, 0)
+    device: str = ""  # The block device under the folder, if there is just one.
 
 
 def amount(size: float) -> str:
@@ -72,6 +73,15 @@ def shown_path(folder: str) -> str:
     except OSError:
         path = folder
     return os.fsencode(path).decode(errors="backslashreplace")
+
+
+def drives_under(snapshot: Snapshot, device: str) -> list[str]:
+    """Their PCI addresses. Empty unless all that is under the block device is NVMe on PCIe."""
+    mounts = (mount for mount in value_or(snapshot.mounts, ()) if mount.device == device)
+    names = next((value_or(mount.drives, ()) for mount in mounts), ())
+    known = {drive.name: value_or(drive.pci, "") for drive in value_or(snapshot.nvme, ())}
+    addresses = [known.get(name, "") for name in names]
+    return addresses if all(addresses) else []
 
 
 def start_worker(bench: Bench, folder: str, blocks: int, streams: int, keep: bool = False) -> Child:

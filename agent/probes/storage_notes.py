@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from nodevet.agent.probes.storage_files import IN_MEMORY
 from nodevet.agent.probes.storage_link import Event, amount
 from nodevet.model.probes import Unit, figure
+from nodevet.model.storage import NETWORK_FILESYSTEMS
 
 _CHECKPOINT_GB = 500
 _MOSTLY_UNCACHED = 0.1
 _MOSTLY_CACHED = 0.9
 _BRIEF_S = 0.5
 _OWN_CACHE = ("zfs", "fuse")  # Besides the page cache, and O_DIRECT need not get past it.
-_REMOTE = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "wekafs", "9p", "virtiofs")
 
 
 @dataclass
@@ -21,7 +21,7 @@ class Seen:
     size: int
     streams: int
     filesystem: str = ""
-    device: tuple[int, int] = (0, 0)
+    device: str = ""
     direct: bool | None = None  # None until the files are made.
     small_read: int = 0
     cached: float | None = None  # The share in the page cache before the first read.
@@ -34,7 +34,7 @@ class Seen:
 
     @property
     def is_remote(self) -> bool:
-        return self.filesystem.startswith(_REMOTE)
+        return self.filesystem in NETWORK_FILESYSTEMS
 
     @property
     def served_by_cache(self) -> str:
@@ -50,6 +50,7 @@ def notes_on(seen: Seen, gpus: int, virtual: bool) -> Iterator[str]:
     if "checkpoint_write" not in seen.passes:
         return
     how = "with O_DIRECT" if seen.direct else "through the page cache, as there is no O_DIRECT"
+    how = "in memory" if seen.filesystem in IN_MEMORY else how
     streams = f"{seen.streams} stream{'s' * (seen.streams > 1)}"
     written = seen.passes["checkpoint_write"].bytes
     kind = f" ({seen.filesystem})" if seen.filesystem else ""

@@ -10,14 +10,16 @@ import os
 import random
 import time
 from array import array
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 BLOCK = 1 << 20
 SECTOR = 4096  # The least that a store deduplicates, so each one gets a stamp of its own.
 _SECTORS = BLOCK // SECTOR
-_STRIDE = SECTOR // 8  # In 64-bit words. A stamp is the block's tag, then the sector's number.
+# In 64-bit words. A stamp is two, which add up to the stream's seed plus the sector's offset.
+_STRIDE = SECTOR // 8
 _MOST_OFFSETS = 32768
+_BATCH = 8  # Small reads between two looks at the clock.
 
 # A loop is made ready before the clock starts. It takes the time at which to stop, and returns the
 # bytes that it moved.
@@ -31,7 +33,7 @@ class WrongData(Exception):
 class Stream(NamedTuple):
     descriptor: int
     blocks: int
-    seed: int  # Of its random bytes, and the tag of its first block.
+    seed: int  # Of its random bytes and its stamps.
     pool_blocks: int
     tell_share: Callable[[float], None]
 
@@ -47,12 +49,12 @@ class _Pattern:
             block = _buffer(BLOCK)
             block[:] = source.randbytes(BLOCK)
             words = memoryview(block).cast("Q")
-            words[1::_STRIDE] = array("Q", range(_SECTORS))
+            words[1::_STRIDE] = array("Q", range(0, BLOCK, SECTOR))
             self._blocks.append((block, words[::_STRIDE]))
 
     def block(self, number: int) -> mmap.mmap:
         block, tags = self._blocks[number % len(self._blocks)]
-        tags[:] = array("Q", [self._seed + number]) * _SECTORS
+        tags[:] = array("Q", [self._seed + number * BLOCK]) * _SECTORS
         return block
 
 
@@ -108,7 +110,7 @@ def read(stream: Stream, repeat: bool = False) -> Loop:
                 offset = number * BLOCK
                 if (done := os.preadv(stream.descriptor, buffers, offset)) < BLOCK:
                     _read_rest(stream.descriptor, buffer, offset, done)
-                if not words[0] == words[-_STRIDE] == stream.seed + number:
+                if not words[0] == words[-_STRIDE] == stream.seed + offset:
                     raise _wrong_stamp(offset)
                 moved += BLOCK
             if not repeat or time.monotonic() > until:
@@ -120,24 +122,23 @@ def read(stream: Stream, repeat: bool = False) -> Loop:
 def read_at_random(stream: Stream, size: int, repeat: bool) -> Loop:
     """Through the page cache a place is read only once, so `repeat` is for O_DIRECT."""
     places = range(0, stream.blocks * BLOCK, size)
-    offsets = array("Q", random.sample(places, min(len(places), _MOST_OFFSETS)))
+    offsets = random.sample(places, min(len(places), _MOST_OFFSETS))
+    batches = [array("Q", offsets[at : at + _BATCH]) for at in range(0, len(offsets), _BATCH)]
     buffer = _buffer(size)
 
     def loop(until: float) -> int:
         # Local names, since each look-up counts at a hundred thousand reads a second.
-        descriptor, seed, preadv, now = stream.descriptor, stream.seed, os.preadv, time.monotonic
+        descriptor, seed, preadv, length = stream.descriptor, stream.seed, os.preadv, size
         buffers, words = [buffer], memoryview(buffer).cast("Q")
-        order: Iterable[int] = offsets
-        if repeat:
-            order = itertools.chain.from_iterable(itertools.repeat(offsets))
         count = 0
-        for offset in order:
-            if (done := preadv(descriptor, buffers, offset)) < size:
-                _read_rest(descriptor, buffer, offset, done)
-            if words[0] - seed != offset // BLOCK or words[1] != offset // SECTOR % _SECTORS:
-                raise _wrong_stamp(offset)
-            count += 1
-            if now() > until:
+        for batch in itertools.cycle(batches) if repeat else batches:
+            for offset in batch:
+                if (done := preadv(descriptor, buffers, offset)) < length:
+                    _read_rest(descriptor, buffer, offset, done)
+                if words[0] + words[1] != seed + offset:
+                    raise _wrong_stamp(offset)
+            count += len(batch)
+            if time.monotonic() > until:
                 break
         return count * size
 

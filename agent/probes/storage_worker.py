@@ -9,6 +9,7 @@ import ctypes
 import json
 import os
 import signal
+import struct
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -25,6 +26,7 @@ _POOL_BLOCKS = 64  # Over all streams.
 _MOST_POOL_BLOCKS = 16
 _PROGRESS_S = 5.0
 _PR_SET_PDEATHSIG = 1
+_TIME = struct.Struct("d")
 
 
 class _Stop(Exception):
@@ -53,13 +55,13 @@ class _Progress:
             self.due = now + _PROGRESS_S
 
 
-def _be_stream(prepare: Callable[[], Loop], limit_s: float, gate: int, answer: int) -> NoReturn:
+def _be_stream(prepare: Callable[[], Loop], gate: int, answer: int) -> NoReturn:
     try:
         loop = prepare()
         os.write(answer, b"\n")
-        os.read(gate, 1)
+        [until] = _TIME.unpack(os.read(gate, _TIME.size))
         start = time.monotonic()
-        moved = loop(start + limit_s)
+        moved = loop(until)
         result = {"bytes": moved, "start": start, "end": time.monotonic()}
     except Exception as error:
         result = _failure(error)
@@ -81,15 +83,18 @@ def _together(
             try:
                 signal.signal(signal.SIGTERM, signal.SIG_DFL)
                 ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
+                # CPU time is shared out by session, so other load now slows a stream less.
+                os.setsid()
                 os.close(gun)
                 if os.getppid() == leader:
-                    _be_stream(partial(prepare, stream), limit_s, gate, ours)
+                    _be_stream(partial(prepare, stream), gate, ours)
             finally:
                 os._exit(1)
         os.close(ours)
         answers.append(os.fdopen(theirs, "rb"))
     for answer in answers:
         answer.readline()
+    os.write(gun, _TIME.pack(time.monotonic() + limit_s) * len(streams))
     os.close(gun)
     os.close(gate)
     died = {"event": "error", "text": "a stream was killed, perhaps for want of memory"}
@@ -107,11 +112,12 @@ def _together(
 
 def _open_folder(path: str, size: int) -> int:
     folder = os.open(path, os.O_PATH | os.O_DIRECTORY)
-    filesystem, device = files.filesystem_of(folder), os.fstat(folder).st_dev
+    filesystem, source = files.filesystem_of(folder)
     room = files.room_in(folder, filesystem)
     if room and size > room[1] and not os.fstatvfs(folder).f_flag & os.ST_RDONLY:
         raise _Stop({"event": "no-room", "bytes": room[0], "usable": room[1]})
-    _emit(event="folder", text=filesystem, device=[os.major(device), os.minor(device)])
+    on_one_device = os.major(os.fstat(folder).st_dev) != 0
+    _emit(event="folder", text=filesystem, device=source if on_one_device else "")
     return folder
 
 
