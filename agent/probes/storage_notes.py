@@ -30,7 +30,7 @@ class Seen:
 
     def rate(self, name: str) -> float | None:
         done = self.passes.get(name)
-        return done and done.bytes / done.seconds
+        return None if done is None else done.bytes / done.seconds
 
     @property
     def is_remote(self) -> bool:

@@ -97,7 +97,10 @@ def _together(
     os.write(gun, _TIME.pack(time.monotonic() + limit_s) * len(streams))
     os.close(gun)
     os.close(gate)
-    died = {"event": "error", "text": "a stream was killed, perhaps for want of memory"}
+    died: dict[str, Any] = {
+        "event": "error",
+        "text": "a stream was killed, perhaps for want of memory",
+    }
     results = [json.loads(told) if (told := each.read().strip()) else died for each in answers]
     for answer in answers:
         answer.close()
