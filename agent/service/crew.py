@@ -8,8 +8,8 @@ from nodevet.agent.service import periods
 from nodevet.agent.service.child import Child
 from nodevet.agent.service.log_feed import LogFeed
 from nodevet.agent.service.messages import LogLines, LogState, Round, Starting, XidEvent
-from nodevet.agent.service.pausing import Pause
 from nodevet.agent.service.picture import DRIVER, Picture
+from nodevet.agent.service.roles import DriverGate
 from nodevet.model.gpu import DriverState, Gpu
 from nodevet.model.reading import Missing, Why
 
@@ -24,7 +24,12 @@ _STILL_HELD = Missing(Why.TIMED_OUT, "an earlier reader is still stuck in the dr
 
 class Crew:
     def __init__(
-        self, root: str, picture: Picture, feed: LogFeed, pause: Pause, warn: Callable[[str], None]
+        self,
+        root: str,
+        picture: Picture,
+        feed: LogFeed,
+        pause: DriverGate,
+        warn: Callable[[str], None],
     ) -> None:
         self.nvml, self.sysfs = Child("nvml", root), Child("sysfs", root)
         self.children = (self.nvml, self.sysfs)

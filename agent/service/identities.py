@@ -5,7 +5,7 @@ import contextlib
 import msgspec
 from msgspec.structs import asdict, replace
 
-from nodevet.agent.store.writer import Store
+from nodevet.agent.service.roles import Memory
 from nodevet.model.gpu import Gpu
 from nodevet.model.reading import Missing, value_or
 
@@ -28,7 +28,7 @@ class _Memory(msgspec.Struct):
 
 
 class Identities:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Memory) -> None:
         self._store = store
         self._memory = _Memory()
         with contextlib.suppress(msgspec.DecodeError):

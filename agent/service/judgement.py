@@ -4,9 +4,8 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
+from nodevet.agent.service.roles import Announcer, IncidentKeeper
 from nodevet.agent.store.incident_rows import acknowledged
-from nodevet.agent.store.writer import Store
-from nodevet.agent.tell.outlets import Outlets
 from nodevet.checks.all_rules import checks_for
 from nodevet.checks.engine import judge
 from nodevet.checks.incidents import NEW, Happening, Tracker
@@ -21,7 +20,7 @@ _WORKLOAD_MEMORY_S = 30  # A fault often kills its job before the fault is judge
 
 
 class Judgement:
-    def __init__(self, store: Store, outlets: Outlets) -> None:
+    def __init__(self, store: IncidentKeeper, outlets: Announcer) -> None:
         self.report: Report | None = None
         self.tracker = Tracker(0)
         self._store, self._outlets = store, outlets

@@ -4,7 +4,8 @@ import time
 from typing import NamedTuple
 
 from nodevet.agent.service.messages import LogLines, LogState
-from nodevet.agent.store.writer import LogCursor, Store
+from nodevet.agent.service.roles import EventKeeper
+from nodevet.agent.store.backlog import LogCursor
 from nodevet.evidence.kernel_lines import Sighting, recognise
 from nodevet.evidence.kmsg import Record
 from nodevet.evidence.log_tally import LogTally
@@ -27,7 +28,7 @@ class _Waiting(NamedTuple):
 
 
 class LogFeed:
-    def __init__(self, store: Store, boot_id: str | None, booted: float | None) -> None:
+    def __init__(self, store: EventKeeper, boot_id: str | None, booted: float | None) -> None:
         self.state: LogState | None = None
         self.news: set[Kind] = set()  # Of lines logged since the caller last cleared this.
         self._store, self._boot_id, self._booted = store, boot_id or "", booted

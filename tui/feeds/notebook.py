@@ -3,18 +3,21 @@
 from collections import deque
 from collections.abc import Iterable, Mapping
 
+from nodevet.agent.store.backlog import LogCursor
 from nodevet.agent.store.incident_rows import Ack
 from nodevet.agent.store.minute import Minute
 from nodevet.agent.store.trends import Trends
 from nodevet.model.events import Event
-from nodevet.model.history import History, Incident
+from nodevet.model.findings import Report
+from nodevet.model.history import History, Incident, Workload
 from nodevet.model.metrics import METRICS, Series
+from nodevet.model.snapshot import Snapshot
 
 _MOST_INCIDENTS = 1000
 
 
 class Notebook:
-    """As much of `Store` as the judgement and the log feed use."""
+    """A `Memory`, an `EventKeeper` and an `IncidentKeeper`."""
 
     log_cursor = None
 
@@ -55,21 +58,26 @@ class Notebook:
     def events_of_boot(self, boot_id: str) -> list[Event]:
         return []
 
-    def add_events(self, *_: object) -> None:
-        """The ring keeps events, workloads and states with its snapshots."""
+    # The ring keeps events, workloads and states with its snapshots.
+    def add_events(self, events: Iterable[Event], cursor: LogCursor) -> None:
+        pass
 
-    set_workloads = save_state = add_events
+    def set_workloads(self, workloads: Iterable[Workload], now: float) -> None:
+        pass
+
+    def save_state(self, snapshot: Snapshot, report: Report) -> None:
+        pass
 
 
 class Silence:
-    """As `Outlets`: only the agent notifies anyone."""
+    """An `Announcer`: only the agent notifies anyone."""
 
-    def announce(self, *_: object, **__: object) -> None:
+    def announce(self, incident: Incident, event: str, host: str | None) -> None:
         pass
 
 
 class NeverPaused:
-    """As `Pause`. Taking the agent's lock on the driver would keep an agent from starting."""
+    """A `DriverGate`. Taking the agent's lock on the driver would keep an agent from starting."""
 
     def until(self) -> None:
         return None

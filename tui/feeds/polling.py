@@ -6,7 +6,6 @@ import select
 import threading
 import time
 from collections.abc import Sequence
-from typing import Any, cast
 
 from msgspec.structs import replace
 
@@ -44,9 +43,9 @@ class PollingFeed:
     ) -> None:
         self._settings, self._clear_after_s, self._note = settings, clear_after_s, note
         self._notebook, self._ring, self._lock = Notebook(), Ring(), threading.Lock()
-        self._picture = Picture(Identities(cast(Any, self._notebook)))
-        self._log = LogFeed(cast(Any, self._notebook), None, boot_time(tree))
-        self._crew = Crew(tree.root, self._picture, self._log, cast(Any, NeverPaused()), self._warn)
+        self._picture = Picture(Identities(self._notebook))
+        self._log = LogFeed(self._notebook, None, boot_time(tree))
+        self._crew = Crew(tree.root, self._picture, self._log, NeverPaused(), self._warn)
         self._warning = self._failure = ""
         self._recorded: float | None = None
         self._judged = threading.Event()
@@ -102,7 +101,7 @@ class PollingFeed:
         from nodevet.agent.service.judgement import Judgement  # The checks are slow to import.
 
         crew, picture = self._crew, self._picture
-        judgement = Judgement(cast(Any, self._notebook), cast(Any, Silence()))
+        judgement = Judgement(self._notebook, Silence())
         judgement.configure(self._settings, self._clear_after_s)
         beat, routine, refresh = (
             Timer(periods.BEAT_S),
