@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from nodevet.evidence.pieces import Line, Piece, Text
 from nodevet.evidence.probes.gpu_matrix import failure
-from nodevet.evidence.probes.nccl_rows import Row, begins_row, collective_of, is_cells, parse_row
 from nodevet.evidence.probes.message_sizes import size_in_words
+from nodevet.evidence.probes.nccl_rows import Row, begins_row, collective_of, is_cells, parse_row
 from nodevet.model.pci import pci_address
 from nodevet.model.probes import Measurement, Mishap, ProbeError, ProbeRun, Unit
 from nodevet.model.snapshot import Input, Snapshot
