@@ -192,5 +192,5 @@ def gain_notes(measurements: Iterable[Measurement]) -> Iterator[str]:
     for operation, each in gains.items():
         spread = f" ({min(each):.2f} to {max(each):.2f})" if len(each) > 1 else ""
         gain = median(each)
-        meaning = ": no faster" if 0.95 <= gain <= 1.05 else ""
+        meaning = ": no faster" if all(0.95 <= one <= 1.05 for one in each) else ""
         yield f"direct {operation}s give {gain:.2f} times the bounce buffer's rate{spread}{meaning}"
