@@ -61,7 +61,8 @@ def _behind_siblings(node: Node) -> list[Slow]:
         for flow, top in behind:
             # Elsewhere the cause may be the network, the peer, or memory on a far NUMA node.
             own = flow.figure.setup.get("to") == "loopback" and "placed" in flow.run.facts
-            fails = sure and own and top < usual * limits.probe_failing_percent / 100
+            direct = not flow.on_gpu or flow.path in (PathClass.PIX, PathClass.PXB)
+            fails = sure and own and direct and top < usual * limits.probe_failing_percent / 100
             slow.append(Slow(flow, usual, fails))
     return slow
 

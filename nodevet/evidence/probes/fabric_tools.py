@@ -1,14 +1,23 @@
 """Saved output of nvbandwidth, p2pBandwidthLatencyTest, nccl-tests and perftest."""
 
+import re
 from collections.abc import Iterable
 from importlib import import_module
 
-from nodevet.evidence.pieces import Format, Piece, Text
+from nodevet.evidence.pieces import Format, Line, Piece, Text
+
+# What mpirun --tag-output, kubectl logs --timestamps and CI systems put before each line.
+_TAG = r"\[\d+,\d+\]<std(?:out|err)>:|\d{4}-\d\d-\d\dT[\d:.]{8,18}(?:Z|[+-][\d:]{4,5}) "
+
+
+def _untagged(text: Text) -> Text:
+    tag = re.compile(f"^(?:{_TAG})+")
+    return Text(text.name, [Line(number, tag.sub("", words)) for number, words in text.lines])
 
 
 def _format(module: str, *marks: str) -> Format:
     def read(text: Text) -> Iterable[Piece]:  # The reader is imported only once a mark is seen.
-        pieces: Iterable[Piece] = import_module(f"{__package__}.{module}").read(text)
+        pieces: Iterable[Piece] = import_module(f"{__package__}.{module}").read(_untagged(text))
         return pieces
 
     return Format(marks, read)

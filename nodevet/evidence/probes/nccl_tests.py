@@ -17,7 +17,6 @@ from nodevet.model.probes import Measurement, Mishap, ProbeError, ProbeRun, Unit
 from nodevet.model.snapshot import Input, Snapshot
 
 TOOL = "nccl-tests"
-_TAG = re.compile(r"^\[\d+,\d+\]<std(?:out|err)>:")  # mpirun --tag-output
 _PROGRAM = re.compile(
     r"\b(all_reduce|all_gather|reduce_scatter|alltoallv?|broadcast|reduce|sendrecv|scatter|gather"
     r"|hypercube)_perf"
@@ -72,6 +71,15 @@ class _Run:
             * (hosts > 1),
         )
 
+    def _lists_every_rank(self, collective: str, row: Row) -> bool:
+        """People shorten the list. An all-reduce's two bandwidths betray how long it was."""
+        count = len(self.ranks)
+        if not count or max(self.ranks) != count - 1:
+            return False
+        if collective != "all_reduce" or len({rank.group for rank in self.ranks.values()}) > 1:
+            return True
+        return abs(row.algbw * 2 * (count - 1) / count - row.busbw) <= 0.02 + row.busbw / 500
+
     def _measured(self, run: ProbeRun) -> ProbeRun:
         rows = [row for row in self.rows if row[1:4] == self.rows[0][1:4]]
         by_size: dict[int, list[Row]] = {}
@@ -84,9 +92,9 @@ class _Run:
         ranks = [self.ranks[number] for number in sorted(self.ranks)]
         hosts = list(dict.fromkeys(rank.host for rank in ranks))
         facts = {"sweep": " ".join(f"{row.size}:{row.busbw}" for row in typical)}
+        name = self.program or collective_of(largest, len(ranks) or None)
         setup = {}
-        # An excerpt of the list of ranks does not tell how many there were.
-        if ranks and max(self.ranks) == len(ranks) - 1:
+        if self._lists_every_rank(name, largest):
             setup = {"nodes": str(len(hosts)), "ranks": str(len(ranks))}
             facts["hosts"] = ",".join(hosts)
             if len(hosts) == 1 and all(rank.pci for rank in ranks):
@@ -95,12 +103,11 @@ class _Run:
             facts["gpu_name"] = ranks[0].gpu
         if (groups := len({rank.group for rank in ranks})) > 1:
             setup["groups"] = str(groups)
-        name = self.program or collective_of(largest, len(ranks) or None)
         alone = largest.busbw == 0 < largest.algbw  # With one rank nothing crosses a link.
         figures = [
             Measurement(
                 name=f"{name}_{'algbw' if alone else 'busbw'}",
-                value=(largest.algbw if alone else largest.busbw) * 1e9,
+                value=round((largest.algbw if alone else largest.busbw) * 1e9, 0),
                 setup={**setup, "size": size_in_words(largest.size)},
             )
         ]
@@ -165,7 +172,7 @@ class _Reader:
         return before.removesuffix(host) if host and host in before else _LOGGER.sub("", before)
 
     def take(self, line: Line) -> None:
-        words = self._without_log(_TAG.sub("", line.text))
+        words = self._without_log(line.text)
         last = self.runs[-1] if self.runs else _Run(line, line)
         ended = bool(last.rows or last.error or last.bounds)
         if failed := _FAILURE.search(words):

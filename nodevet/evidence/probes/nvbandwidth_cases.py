@@ -42,7 +42,7 @@ class Cases:
             self.devices.addresses[int(device[1])] = pci_address(device[3] or "")
 
     def add_table(self, case: str, description: str, cells: Cells) -> None:
-        is_time = "(ns)" in description
+        is_time = "(ns)" in description or "latency" in case
         # Old versions print 0 where new ones print N/A.
         scaled = {at: value * (1e-9 if is_time else 1e9) for at, value in cells.items() if value}
         if scaled:

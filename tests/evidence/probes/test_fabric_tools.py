@@ -46,7 +46,7 @@ def nccl(busbw=400, hosts=("a",), size=1 << 31):
         for n, host in enumerate(hosts)
         for gpu in range(8)
     ]
-    half = f"9000 {busbw / 1.8:.2f} {busbw:.2f} 0"
+    half = f"9000 {busbw / (2 - 2 / len(ranks)):.2f} {busbw:.2f} 0"
     return [
         f"# nThread 1 nGpus 1 minBytes 8 maxBytes {size} step: 2(factor)",
         *ranks,
@@ -164,6 +164,25 @@ def test_only_the_hardwares_errors_blame_it(ending, rule):
 def test_a_small_all_reduce_is_not_held_against_the_links():
     assert problems(nccl(100)) == [("nccl.bandwidth", "warn", "node")]
     assert problems(nccl(100, size=1 << 24)) == []
+
+
+def test_a_shortened_list_of_ranks_is_not_taken_for_one_node():
+    lines = [line for line in nccl(90, "ab") if " on b " not in line]
+    assert figures(lines) == [("all_reduce_busbw", "", "", 90e9)]
+    assert problems(lines) == []
+
+
+@pytest.mark.parametrize(("busbw", "found"), [(210, []), (190, ["nccl.bandwidth"])])
+def test_several_nodes_are_held_against_the_profiles_ports(tmp_path, busbw, found):
+    (tmp_path / "run.txt").write_text("\n".join(nccl(busbw, "ab")) + "\n")
+    result = check(tmp_path / "run.txt", "--profile", "dgx-h100")
+    assert [rule for rule, *_ in result.problems] == found
+
+
+@pytest.mark.parametrize("tag", ["[1,0]<stdout>:", "2025-01-02T03:04:05.123Z ", "0: "])
+def test_what_a_launcher_puts_before_each_line_is_passed_over(tag):
+    for lines in (nccl(), P2P.splitlines(), NVBANDWIDTH.splitlines()):
+        assert figures([tag + line for line in lines]) == figures(lines) != []
 
 
 def test_the_slow_host_among_like_runs_is_named():
