@@ -15,6 +15,7 @@ from nodevet.rules.profiles import load_profile
 from nodevet.rules.rule_docs import matching_rules, rule_docs
 from nodevet.rules.service_config import CONFIG_VERSION, ServiceConfig, service_config
 from nodevet.rules.settings import Ignore, Settings, Thresholds, default_thresholds
+from nodevet.rules.trusted_paths import require_trusted
 from nodevet.rules.user_toml import (
     convert_table,
     convert_value,
@@ -30,7 +31,10 @@ _KEYS_BY_TABLE = {
 }
 
 
-def load_config(path: str) -> Settings:
+def load_config(path: str, guarded: bool = True) -> Settings:
+    """Unguarded, root reads anybody's file. That is for judging saved evidence."""
+    if guarded:
+        require_trusted(path, "the config")
     document = read_toml(path, CONFIG_VERSION)
     _refuse_misplaced_keys(document, path)
     tables = (*Settings.__struct_fields__, *ServiceConfig.__struct_fields__)
@@ -51,7 +55,7 @@ def load_config(path: str) -> Settings:
         sxid=_code_severities(document.get("sxid", {}), path, "sxid"),
         ignore=ignore,
         affinity=affinity,
-        profile=load_profile(profile, f"{path}: profile", os.path.dirname(path))
+        profile=load_profile(profile, f"{path}: profile", os.path.dirname(path), guarded)
         if profile
         else None,
     )

@@ -8,6 +8,7 @@ import msgspec
 from nodevet.model.errors import InputError, nearest_spelling
 from nodevet.rules.data import packaged_names, packaged_text, tomllib
 from nodevet.rules.profile import Expect, KnownPart, Match, Profile
+from nodevet.rules.trusted_paths import require_trusted
 
 PROFILE_VERSION = 1
 NO_PROFILE = Profile(name="none")
@@ -32,7 +33,7 @@ def _platform(name: str, text: str) -> Profile:
     return msgspec.convert({**tomllib.loads(text), "name": name}, Profile)
 
 
-def load_profile(name_or_path: str, where: str, beside: str = "") -> Profile:
+def load_profile(name_or_path: str, where: str, beside: str = "", guarded: bool = True) -> Profile:
     """A relative path starts from the folder `beside`."""
     path = os.path.join(beside, name_or_path)
     if name_or_path == NO_PROFILE.name:
@@ -42,6 +43,8 @@ def load_profile(name_or_path: str, where: str, beside: str = "") -> Profile:
     if not os.path.lexists(path) and "/" not in name_or_path and "." not in name_or_path:
         hint = nearest_spelling(name_or_path, platform_names())
         raise InputError(f"{where}: {name_or_path!r} is no platform and no file", help=hint)
+    if guarded:
+        require_trusted(path, "the profile")
     return read_profile(path)
 
 

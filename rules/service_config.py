@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
+from nodevet.rules.trusted_paths import require_trusted
 from nodevet.rules.user_toml import convert_table, read_toml
 
 CONFIG_VERSION = 1
@@ -25,6 +26,7 @@ class MetricsConfig(Struct, frozen=True, kw_only=True):
 
 class NotifyConfig(Struct, frozen=True, kw_only=True):
     webhook: str | None = None
+    webhook_file: str | None = None  # Holds the URL, so that every user may read the config.
     webhook_format: Literal["json", "slack"] = "json"
     command: tuple[str, ...] = ()
     command_timeout_s: Annotated[float, Meta(gt=0, le=3600)] = 30
@@ -68,5 +70,8 @@ def service_config(document: Mapping[str, Any], path: str) -> ServiceConfig:
     )
 
 
-def load_service_config(path: str) -> ServiceConfig:
+def load_service_config(path: str, guarded: bool = True) -> ServiceConfig:
+    """Only a command that runs and writes nothing may read it unguarded."""
+    if guarded:
+        require_trusted(path, "the config")
     return service_config(read_toml(path, CONFIG_VERSION), path)

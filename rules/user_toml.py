@@ -16,11 +16,13 @@ from nodevet.rules.data import tomllib
 S = TypeVar("S")
 MAX_BYTES = 1 << 20
 _NO_BREAK_SPACE = "\u00a0"
+_SECRET_KEYS = ("notify", "notify.webhook", "notify.command")
+_KINDS: dict[type, str] = {str: "this text", list: "this list", dict: "this table"}
 
 
 def read_toml(path: str, newest_version: int) -> dict[str, Any]:
     """The file's tables, without its `version` key."""
-    text = _decode(_read_bytes(path)).replace(_NO_BREAK_SPACE, " ")
+    text = read_text(path)
     try:
         document = tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
     except tomllib.TOMLDecodeError as error:
@@ -36,6 +38,10 @@ def read_toml(path: str, newest_version: int) -> dict[str, Any]:
             help=f"upgrade nodevet, or write: version = {newest_version}",
         )
     return document
+
+
+def read_text(path: str) -> str:
+    return _decode(_read_bytes(path)).replace(_NO_BREAK_SPACE, " ")
 
 
 def _read_bytes(path: str) -> bytes:
@@ -71,7 +77,9 @@ def require_known(keys: Iterable[str], valid: Iterable[str], path: str, table: s
 
 def require_table(value: object, path: str, key: str) -> Mapping[str, Any]:
     if not isinstance(value, dict):
-        raise InputError(f"{path}: {key} must be a table, not {value!r}", help=f"write [{key}]")
+        raise InputError(
+            f"{path}: {key} must be a table, not {_shown(value, key)}", help=f"write [{key}]"
+        )
     return value
 
 
@@ -102,8 +110,15 @@ def convert_value(value: object, kind: Any, path: str, key: str) -> Any:
         if isinstance(wanted, inspect.EnumType) and isinstance(value, str):
             hint = nearest_spelling(value, (str(member.value) for member in wanted.cls))
         raise InputError(
-            f"{path}: {key} must be {_describe(wanted)}, not {value!r}", help=hint
+            f"{path}: {key} must be {_describe(wanted)}, not {_shown(value, key)}", help=hint
         ) from None
+
+
+def _shown(value: object, key: str) -> str:
+    """An error reaches logs and monitors, and a URL or a command may hold a token."""
+    if key in _SECRET_KEYS or "://" in repr(value):
+        return f"{_KINDS.get(type(value), 'this value')} (not shown: it may hold a secret)"
+    return repr(value)
 
 
 def _wanted(info: inspect.Type) -> inspect.Type:

@@ -1,7 +1,6 @@
 """What every probe is given: the node, a deadline, and a way to run programs."""
 
 import os
-import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,6 +9,8 @@ from typing import TypeAlias
 
 from nodevet.agent.collectors.tree import DirectoryTree
 from nodevet.agent.probes.child import Child, Output
+from nodevet.agent.trusted_programs import find_program
+from nodevet.model.errors import InputError
 from nodevet.model.gpu import Gpu
 from nodevet.model.probes import ProbeRun
 from nodevet.model.reading import Missing, Reading, Why
@@ -39,7 +40,10 @@ class Bench:
     def find_tool(self, name: str, remedy: str, *usual_folders: str) -> Reading[str]:
         """Looks in --tools, on PATH and in its usual folders. `remedy` says how to get it."""
         folders = [*self.tool_folders, *os.get_exec_path(), *usual_folders]
-        found = shutil.which(name, path=os.pathsep.join(filter(None, folders)))
+        try:
+            found = find_program(name, os.pathsep.join(filter(None, folders)))
+        except InputError as error:
+            return Missing(Why.DENIED, str(error))
         return found or Missing(Why.ABSENT, f"{name} is not installed", remedy)
 
     def start(self, command: Sequence[str], env: Mapping[str, str] | None = None) -> Child:

@@ -11,6 +11,8 @@ from msgspec import Struct
 
 from nodevet.agent.slurm.log import WARNING, Log
 from nodevet.agent.tell.files import replace_file
+from nodevet.model.errors import InputError
+from nodevet.rules.trusted_paths import require_trusted
 
 STATE_DIR = "var/lib/nodevet/slurm"
 RECOVERY = "recovery.json"
@@ -64,7 +66,14 @@ class Memory:
         self._remove(f"job-{job}.json")
         return start
 
+    def _require_trusted_way(self) -> None:
+        try:
+            require_trusted(str(self._folder.parent), "the folder", may_be_new=True)
+        except InputError as error:
+            raise PermissionError(0, str(error)) from None
+
     def _file(self, name: str) -> Path:
+        self._require_trusted_way()
         status = self._folder.lstat()
         shared = status.st_uid != os.geteuid() or status.st_mode & 0o022
         if shared or not stat.S_ISDIR(status.st_mode):
@@ -79,6 +88,7 @@ class Memory:
 
     def _save(self, name: str, value: Struct) -> bool:
         try:
+            self._require_trusted_way()
             self._folder.parent.mkdir(0o755, parents=True, exist_ok=True)
             self._folder.mkdir(0o700, exist_ok=True)
             replace_file(self._file(name), msgspec.json.encode(value), 0o600)

@@ -6,8 +6,12 @@ import subprocess
 import time
 from typing import NamedTuple
 
+from nodevet.agent.trusted_programs import find_program
+from nodevet.model.errors import InputError
 from nodevet.rules.service_config import SlurmConfig
+from nodevet.rules.trusted_paths import require_trusted
 
+SLURM_USER = "slurm"  # It often owns Slurm's files, and can start any job as root anyway.
 _LEAST_S = 1.0
 _STATE = re.compile(r"^ {3}State=(\S+)", re.MULTILINE)
 _REASON = re.compile(r"^ {3}Reason=(.*)((?:\n {4}.*)*)", re.MULTILINE)
@@ -57,6 +61,17 @@ class Scontrol(NamedTuple):
         """Not RESUME, which would also revive a node that is down."""
         self._run("update", f"NodeName={self.node}", "State=UNDRAIN")
 
+    def _program(self) -> str:
+        try:
+            if self.config.slurm_conf:  # It names the plugins that scontrol loads.
+                require_trusted(self.config.slurm_conf, "slurm.slurm_conf", also=SLURM_USER)
+            program = find_program(self.config.scontrol, also=SLURM_USER)
+        except InputError as error:
+            raise SlurmError(str(error)) from None
+        if program is None:
+            raise FileNotFoundError(0, "there is no such program")
+        return program
+
     def _run(self, *arguments: str) -> str:
         name, limit_s = f"scontrol {arguments[0]}", max(self.deadline - time.monotonic(), _LEAST_S)
         environment = {k: v for k, v in os.environ.items() if not k.startswith("SCONTROL_")}
@@ -64,7 +79,7 @@ class Scontrol(NamedTuple):
             environment["SLURM_CONF"] = self.config.slurm_conf
         try:
             result = subprocess.run(
-                [self.config.scontrol, *arguments],
+                [self._program(), *arguments],
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 errors="replace",

@@ -7,6 +7,7 @@ import sqlite3
 from nodevet.agent.store.connect import connect, inert_text
 from nodevet.agent.store.files import close_for_readers, transaction
 from nodevet.agent.store.incident_rows import Ack, acknowledged
+from nodevet.agent.store.paths import require_trusted_database
 from nodevet.agent.store.reader import open_reader
 from nodevet.model.errors import InputError
 from nodevet.model.history import Incident
@@ -18,6 +19,7 @@ def acknowledge(path: str, number: int, note: str, now: float) -> tuple[Incident
     """The incident before and after."""
     if len(note) > LONGEST_NOTE:
         raise InputError(f"--note may have {LONGEST_NOTE} characters, not {len(note)}")
+    require_trusted_database(path)
     with open_reader(path) as reader:
         incident = reader.incident(number)
     if not os.access(path, os.W_OK):

@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator
 
 from nodevet.agent.store.connect import connect, connect_readonly, schema_version
+from nodevet.agent.store.paths import require_trusted_database
 from nodevet.agent.store.schema import migrate
 from nodevet.model.errors import InputError
 
@@ -31,6 +32,7 @@ class Files:
         self._syncing: threading.Thread | None = None
         if os.path.exists(self.path) and not os.path.isfile(self.path):
             raise InputError(f"{path} is not a file", help="name a file, such as nodevet.db")
+        require_trusted_database(path)
 
     @property
     def log_bytes(self) -> int:
@@ -66,6 +68,7 @@ class Files:
             raise taken
         try:
             _make_folders(os.path.dirname(self.path))
+            require_trusted_database(self.path)  # In /tmp, another may have made them first.
             # Whoever can open the lock can hold it, so it is private.
             lock = os.open(f"{self.path}.lock", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
         except OSError as error:
@@ -194,5 +197,5 @@ def _check(connection: sqlite3.Connection) -> None:
 def _make_folders(folder: str) -> None:
     if not os.path.exists(folder):
         _make_folders(os.path.dirname(folder))
-        os.mkdir(folder)
+        os.mkdir(folder, 0o700)
         os.chmod(folder, 0o755 if os.geteuid() == 0 else 0o700)

@@ -1,8 +1,30 @@
-"""Where the database is. Every `check` asks, so this imports nothing heavy."""
+"""Where the config and the database are. Every `check` asks, so this imports nothing heavy."""
 
 import os
 
+from nodevet.rules.trusted_paths import require_private_folder, require_trusted
+
+DEFAULT_CONFIG = "etc/nodevet/config.toml"
 SYSTEM_DATABASE = "/var/lib/nodevet/nodevet.db"
+_SIDE_FILES = ("-wal", "-shm", "-journal", ".lock", ".pause", ".driver")
+
+
+def config_path(config: str | None, root: str | None, if_readable: bool = False) -> str | None:
+    """The one given, or else the node's, which an ordinary user may well not be able to read."""
+    if config is not None:
+        return config
+    usual = os.path.join(root or "/", DEFAULT_CONFIG)
+    found = os.access(usual, os.R_OK) if if_readable else os.path.lexists(usual)
+    return usual if found else None
+
+
+def require_trusted_database(path: str) -> None:
+    """Before root writes to it, or lets it bear on the live node's verdict."""
+    require_trusted(path, "the database", may_be_new=True)
+    real = os.path.realpath(path)
+    require_private_folder(os.path.dirname(real), "the database", path)
+    for side in filter(os.path.lexists, (real + suffix for suffix in _SIDE_FILES)):
+        require_trusted(side, "the database's file", may_be_new=True)
 
 
 def default_database(root: str | None = None) -> str:

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import os
-import shutil
+import re
 import signal
 import subprocess
 import threading
@@ -13,6 +13,7 @@ from typing import IO
 
 from nodevet.agent.tell.notice import Notice, as_document, as_fields
 from nodevet.agent.tell.outbox import Failure
+from nodevet.agent.trusted_programs import find_program, require_trusted_command
 from nodevet.model.errors import InputError
 
 # With these a hook could pass for the agent, to systemd.
@@ -27,17 +28,21 @@ class Hook:
     def __init__(self, command: Sequence[str], timeout_s: float) -> None:
         if any("\0" in word for word in command):
             raise InputError("notify.command holds a NUL character")
-        if (program := shutil.which(os.path.expanduser(command[0]))) is None:
+        if (program := find_program(os.path.expanduser(command[0]))) is None:
+            # A whole command line may have been given as one word, with a token in it.
+            named = re.sub(r"( |://).*", r"\1...", command[0], flags=re.DOTALL)
             raise InputError(
-                f"notify.command: {command[0]!r} is not a program that the agent can run",
+                f"notify.command: {named!r} is not a program that the agent can run",
                 help='give the program, then each argument: ["/usr/bin/logger", "-t", "gpu"]',
             )
-        self._command = [os.path.abspath(program), *command[1:]]
+        self._command = [program, *command[1:]]
+        require_trusted_command(self._command)
         self._timeout_s = timeout_s
 
     def send(self, notice: Notice, stop: threading.Event) -> Failure | None:
         inherited = {name: value for name, value in os.environ.items() if name not in _WITHHELD}
         try:
+            require_trusted_command(self._command)  # It may have changed hands since the start.
             process = subprocess.Popen(
                 self._command,
                 bufsize=0,
@@ -47,6 +52,9 @@ class Hook:
                 env={**inherited, **as_fields(notice)},
                 start_new_session=True,
             )
+        except InputError as error:
+            why = str(error).removeprefix(f"{self._command[0]}: ")
+            return Failure(f"cannot run {self._command[0]} ({why})", final=True)
         except OSError as error:
             return Failure(f"cannot run {self._command[0]} ({error.strerror})", final=True)
         assert process.stdin is not None

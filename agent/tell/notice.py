@@ -103,7 +103,7 @@ def _details(notice: Notice) -> list[str]:
 
 
 def as_fields(notice: Notice) -> dict[str, str]:
-    """For the journal and a hook's environment: safe even in a script that uses eval."""
+    """For the journal and a hook's environment: nothing in a value can start a second command."""
     incident, finding = notice.incident, notice.incident.finding
     fields = {
         "EVENT": notice.event,
@@ -121,4 +121,7 @@ def as_fields(notice: Notice) -> dict[str, str]:
         "PODS": ",".join(notice.pods),
         "SIMULATED": "1" if notice.simulated else "0",
     }
-    return {f"NODEVET_{k}": for_one_line(v)[:_FIELD_CHARACTERS] for k, v in fields.items()}
+    return {
+        f"NODEVET_{name}": for_one_line(value).replace(";", ",")[:_FIELD_CHARACTERS]
+        for name, value in fields.items()
+    }

@@ -14,6 +14,7 @@ from nodevet.model.metrics import Series
 from nodevet.model.snapshot import Snapshot
 from nodevet.report.as_metrics_state import AgentState, Deliveries, Published
 from nodevet.rules.service_config import NotifyConfig, ServiceConfig
+from nodevet.rules.trusted_paths import require_trusted
 
 if TYPE_CHECKING:
     from nodevet.agent.tell.exporter import Exporter
@@ -91,6 +92,8 @@ class Outlets:
     def reload(self, config: ServiceConfig) -> None:
         """An InputError leaves the outlets as they were."""
         senders = _senders(config.notify)
+        for name in senders:
+            require_trusted(str(self._queue_file(name)), "the queue", may_be_new=True)
         if self._exporter is None and (
             config.metrics.listen is not None or config.metrics.textfile
         ):
@@ -105,10 +108,13 @@ class Outlets:
         for name in senders.keys() - self._outboxes.keys():
             from nodevet.agent.tell.outbox import Outbox
 
-            outbox = Outbox(name, self._state_dir / f"outbox-{name}.json", self.log)
+            outbox = Outbox(name, self._queue_file(name), self.log)
             self._outboxes = {**self._outboxes, name: outbox}  # A scrape may be reading the old.
         for name, outbox in self._outboxes.items():
             outbox.use(senders.get(name))
+
+    def _queue_file(self, name: str) -> Path:
+        return self._state_dir / f"outbox-{name}.json"
 
     def close(self) -> None:
         """Takes half a second at the most."""
@@ -128,11 +134,11 @@ class Outlets:
 
 def _senders(config: NotifyConfig) -> "dict[str, Sender]":
     senders: dict[str, Sender] = {}
-    if config.webhook:
-        from nodevet.agent.tell.webhook import Webhook
+    if config.webhook or config.webhook_file:
+        from nodevet.agent.tell.webhook import Webhook, url_of
 
         senders["webhook"] = Webhook(
-            config.webhook, config.webhook_format, config.webhook_timeout_s
+            url_of(config), config.webhook_format, config.webhook_timeout_s
         )
     if config.command:
         from nodevet.agent.tell.hook import Hook

@@ -3,14 +3,16 @@
 import contextlib
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from nodevet.agent.tell.files import replace_file
 from nodevet.agent.tell.journal import NOTICE, WARNING, Log
 from nodevet.model.errors import InputError
+from nodevet.rules.trusted_paths import resolve_own_links
 
 PERIOD_S = 15
+_WHAT = "metrics.textfile"
 
 
 def textfile_path(text: str) -> Path:
@@ -29,7 +31,21 @@ def textfile_path(text: str) -> Path:
             f"metrics.textfile: cannot write in {path.parent}",
             help="under systemd, list it in the unit's ReadWritePaths=, and have root own it",
         )
+    resolve_own_links(str(path.parent), _WHAT)
     return path
+
+
+@contextlib.contextmanager
+def _held(path: Path) -> Iterator[Path]:
+    """The folder may be node_exporter's, whose user must not lead root to write in another."""
+    real = resolve_own_links(str(path.parent), _WHAT)
+    descriptor = os.open(real, os.O_PATH | os.O_DIRECTORY)
+    try:
+        if os.readlink(folder := f"/proc/self/fd/{descriptor}") != real:
+            raise InputError("its folder has just been replaced")
+        yield Path(folder, path.name)
+    finally:
+        os.close(descriptor)
 
 
 class Textfile:
@@ -64,15 +80,18 @@ class Textfile:
             last = self._stopping
             self._write(last)
         if self._unwanted:
-            with contextlib.suppress(OSError):
-                self.path.unlink()
+            with contextlib.suppress(OSError, InputError), _held(self.path) as path:
+                path.unlink()
 
     def _write(self, last: bool) -> None:
         try:
-            replace_file(self.path, self._render(last), 0o644)
+            content = self._render(last)
+            with _held(self.path) as path:
+                replace_file(path, content, 0o644)
         except Exception as error:
             if not self._failing:
                 cause = getattr(error, "strerror", None) or repr(error)
+                cause = str(error) if isinstance(error, InputError) else cause
                 self._log(f"cannot write metrics to {self.path}: {cause}", WARNING)
             self._failing = True
         else:

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import threading
 from urllib.parse import quote, unquote_to_bytes, urlsplit
 
@@ -9,8 +10,22 @@ from nodevet import __version__
 from nodevet.agent.tell.notice import Notice, as_document, as_slack
 from nodevet.agent.tell.outbox import Failure
 from nodevet.model.errors import InputError
+from nodevet.rules.service_config import NotifyConfig
+from nodevet.rules.trusted_paths import require_trusted
+from nodevet.rules.user_toml import read_text
 
 _ALREADY_FINE = "%/:?=&@+,;$!*'()[]"
+
+
+def url_of(config: NotifyConfig) -> str:
+    if not (path := config.webhook_file):
+        return config.webhook or ""
+    if config.webhook:
+        raise InputError("give notify.webhook or notify.webhook_file, not both")
+    if not os.path.isabs(path) or "\0" in path:
+        raise InputError("notify.webhook_file must be the full path of a file that holds the URL")
+    require_trusted(path, "notify.webhook_file")
+    return read_text(path)
 
 
 class Webhook:

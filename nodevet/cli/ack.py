@@ -29,7 +29,8 @@ def ack(
     from nodevet.report.as_json import dump
 
     now = time.time()
-    before, after = acknowledge(locate_database(db, config, root), incident, note, now)
+    database = locate_database(db, config, root, to_write=True)
+    before, after = acknowledge(database, incident, note, now)
     if as_json:
         console.show(dump(incidents_document([after], after.finding.host)))
         return

@@ -5,15 +5,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from nodevet.agent.store.paths import config_path, default_database
 from nodevet.cli.live_options import (
     DEFAULT_TIMEOUT_S,
     ConfigOption,
     RootOption,
-    default_config,
     load_settings,
     open_root,
 )
 from nodevet.model.errors import InputError
+from nodevet.rules.trusted_paths import require_trusted
 
 if TYPE_CHECKING:
     from nodevet.agent.collectors.tree import DirectoryTree
@@ -53,7 +54,6 @@ def agent(
     from msgspec.structs import replace
 
     from nodevet.agent.service.supervisor import Config, Supervisor
-    from nodevet.agent.store.paths import default_database
 
     if interval is not None and not _INTERVALS_S[0] <= interval <= _INTERVALS_S[1]:
         raise InputError(
@@ -62,6 +62,8 @@ def agent(
     if db == "":
         raise InputError("--db is empty", help="name a file, such as nodevet.db")
     tree = open_root(root, DEFAULT_TIMEOUT_S)
+    if root is not None:  # A link in it could copy a private file into the database.
+        require_trusted(root, "--root")
 
     def read_config() -> Config:
         service = load_service(config, tree)
@@ -79,6 +81,5 @@ def agent(
 def load_service(config: str | None, tree: "DirectoryTree") -> "ServiceConfig":
     from nodevet.rules.service_config import ServiceConfig, load_service_config
 
-    if config is None:
-        config = default_config(tree)
-    return ServiceConfig() if config is None else load_service_config(config)
+    path = config_path(config, tree.root)
+    return ServiceConfig() if path is None else load_service_config(path)

@@ -5,14 +5,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from nodevet.agent.store.paths import DEFAULT_CONFIG, config_path
 from nodevet.cli.completion import complete_profile
 from nodevet.model.errors import InputError
+from nodevet.rules.trusted_paths import is_trusted
 
 if TYPE_CHECKING:
     from nodevet.agent.collectors.tree import DirectoryTree
     from nodevet.rules.settings import Settings
 
-DEFAULT_CONFIG = "etc/nodevet/config.toml"
 DEFAULT_TIMEOUT_S = 25.0
 _LONGEST_TIMEOUT_S = 86400
 
@@ -59,18 +60,19 @@ def open_root(root: str | None, timeout: float) -> "DirectoryTree":
     return DirectoryTree(root or "/")
 
 
-def default_config(tree: "DirectoryTree") -> str | None:
-    return tree.path(DEFAULT_CONFIG) if tree.exists(DEFAULT_CONFIG) else None
+def is_anothers_copy(tree: "DirectoryTree") -> bool:
+    """Whoever can change the tree decides its verdict anyway, so root may read all of it."""
+    return not tree.is_this_machine and not is_trusted(tree.root)
 
 
 def load_settings(config: str | None, tree: "DirectoryTree | None") -> "Settings":
     """The default config belongs to the node under `tree`, and to no other evidence."""
     from nodevet.rules.settings import Settings
 
-    if config is None and tree is not None:
-        config = default_config(tree)
-    if config is None:
+    path = config if tree is None else config_path(config, tree.root)
+    if path is None:
         return Settings()
     from nodevet.rules.config import load_config
 
-    return load_config(config)
+    guarded = tree is not None and (config is not None or not is_anothers_copy(tree))
+    return load_config(path, guarded)

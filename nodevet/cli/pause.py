@@ -59,7 +59,11 @@ def resume(db: _DbOption = None, config: ConfigOption = None, root: RootOption =
 
 def _pause_of(db: str | None, config: str | None, root: str | None) -> "Pause":
     from nodevet.agent.service.pausing import Pause
-    from nodevet.agent.store.paths import default_database, existing_database
+    from nodevet.agent.store.paths import (
+        default_database,
+        existing_database,
+        require_trusted_database,
+    )
 
     tree = open_root(root, DEFAULT_TIMEOUT_S)
     path = db or load_service(config, tree).agent.db or existing_database(root)
@@ -68,4 +72,5 @@ def _pause_of(db: str | None, config: str | None, root: str | None) -> "Pause":
             f"no agent has a database at {path or default_database(root)}",
             help="give the --db or --config that the agent was given",
         )
+    require_trusted_database(path)
     return Pause(path)

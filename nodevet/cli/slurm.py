@@ -8,24 +8,28 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from nodevet.agent.slurm.scripts import MARK, TAKE_OUT_OF_SERVICE, scripts
+from nodevet.agent.store.paths import require_trusted_database
 from nodevet.cli import console
+from nodevet.cli.agent import load_service
 from nodevet.cli.live_options import (
     DEFAULT_TIMEOUT_S,
     ConfigOption,
     DatabaseOption,
     RootOption,
-    default_config,
     load_settings,
     open_root,
 )
 from nodevet.cli.reporting import select_rules
-from nodevet.cli.sources import Source, database_of
+from nodevet.cli.sources import Source, find_database
 from nodevet.model.errors import InputError
+from nodevet.rules.trusted_paths import forget_sudo_user, require_trusted
 
 if TYPE_CHECKING:
+    from nodevet.agent.collectors.tree import DirectoryTree
     from nodevet.agent.slurm.hooks import Hooks
 
 _CHECK_SHARE = 0.7  # Of a hook's timeout. The rest is for scontrol and the job's owner.
+_SCRIPTS = "the scripts' folder"
 _NodeOption = Annotated[
     str | None,
     typer.Option(
@@ -118,9 +122,14 @@ def install(
     """
     from pathlib import Path
 
+    from nodevet.agent.slurm.scontrol import SLURM_USER
     from nodevet.agent.tell.files import replace_file
 
-    load_settings(config, open_root(root, DEFAULT_TIMEOUT_S))
+    forget_sudo_user()
+    tree = _trusted_root(root)
+    load_settings(config, tree)
+    _trusted_database(tree, None, config)
+    require_trusted(folder, _SCRIPTS, also=SLURM_USER, may_be_new=True)
     given = {"--config": config, "--root": root}
     options = [w for name, path in given.items() if path for w in (name, os.path.abspath(path))]
     own = os.path.join(os.path.dirname(sys.executable), "nodevet")
@@ -133,6 +142,7 @@ def install(
                 advice = "name a folder for nodevet alone, such as /etc/slurm/nodevet"
                 raise InputError(f"{path} exists, and is not nodevet's", help=advice)
         target.mkdir(0o755, parents=True, exist_ok=True)
+        require_trusted(str(target), _SCRIPTS, also=SLURM_USER)  # Another may have made it first.
         for path, text in files.items():
             replace_file(path, os.fsencode(text), 0o644 if path.suffix else 0o755)
     except OSError as error:
@@ -143,6 +153,20 @@ def install(
     console.show("  SchedulerParameters=nohold_on_prolog_fail  # Add it to any list that you have.")
     if os.stat(__file__).st_uid != 0:
         console.tell("the scripts run as root, from files that another user can change", "warning")
+
+
+def _trusted_root(root: str | None) -> "DirectoryTree":
+    tree = open_root(root, DEFAULT_TIMEOUT_S)
+    if root is not None:
+        require_trusted(root, "--root")
+    return tree
+
+
+def _trusted_database(tree: "DirectoryTree", db: str | None, config: str | None) -> str | None:
+    """Going on without it would lose a pause or an ack, and so drain a node that is fit."""
+    if (database := find_database(tree, db, config)) is not None:
+        require_trusted_database(database)
+    return database
 
 
 def _job() -> str | None:
@@ -170,18 +194,17 @@ def _hooks(
     from msgspec.structs import replace
 
     from nodevet.agent.service.pausing import Pause
-    from nodevet.rules.service_config import SlurmConfig, load_service_config
 
     caller, name, started = context.info_name, _node_name(node), context.obj.started
-    tree = open_root(root, DEFAULT_TIMEOUT_S)
+    tree = _trusted_root(root)
     settings = load_settings(config, tree)
-    path = config or default_config(tree)
-    own = load_service_config(path).slurm if path else SlurmConfig()
+    own = load_service(config, tree).slurm
     own = replace(own, log_only=own.log_only or log_only)
     timeout_s = getattr(own, f"{caller}_timeout_s")
+    database = _trusted_database(tree, db, config)
     # A pause frees the driver for maintenance. A job is about to take it anyway, or just had it.
-    database = None if caller in ("prolog", "epilog") else database_of(tree, db, config)
-    paused = database is not None and Pause(database).until() is not None
+    may_pause = caller not in ("prolog", "epilog")
+    paused = may_pause and database is not None and Pause(database).until() is not None
     source = Source((), root, False, timeout_s * _CHECK_SHARE, started)
     readings = [] if paused else source.with_history(None, db, config)
 

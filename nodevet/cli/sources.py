@@ -8,9 +8,16 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import typer
 
+from nodevet.agent.store.paths import (
+    config_path,
+    default_database,
+    existing_database,
+    require_trusted_database,
+)
 from nodevet.cli import console
-from nodevet.cli.live_options import default_config, load_settings, open_root
+from nodevet.cli.live_options import is_anothers_copy, load_settings, open_root
 from nodevet.model.errors import InputError
+from nodevet.rules.trusted_paths import UntrustedPathError
 
 if TYPE_CHECKING:
     from nodevet.agent.collectors.tree import DirectoryTree
@@ -46,14 +53,15 @@ class Source(NamedTuple):
         if len(given := [name for name, value in chosen.items() if value]) > 1:
             raise InputError(f"give {given[0]} or {given[1]}, not both")
         tree = open_root(self.root, self.timeout)
-        settings = load_settings(config, None if self.demo or self.evidence else tree)
+        live = not (self.demo or self.evidence)
+        settings = load_settings(config, tree if live else None)
         if profile is None:
             return settings
         from msgspec.structs import replace
 
         from nodevet.rules.profiles import load_profile
 
-        return replace(settings, profile=load_profile(profile, "--profile"))
+        return replace(settings, profile=load_profile(profile, "--profile", guarded=live))
 
     def snapshots(self, since: float | None = None) -> list["Snapshot"]:
         """One for each host."""
@@ -98,15 +106,36 @@ class Source(NamedTuple):
 def database_of(
     tree: "DirectoryTree", db: str | None, config: str | None = None, may_be_new: bool = False
 ) -> str | None:
-    from nodevet.agent.store.paths import existing_database
+    """The one that bears on this node's verdict. Unless it was asked for, we can do without."""
+    only_read = not may_be_new and db is None and is_anothers_copy(tree)
+    path = find_database(tree, db, config, may_be_new, guarded=not only_read)
+    if path is None or only_read:
+        return path
+    try:
+        require_trusted_database(path)
+    except UntrustedPathError as error:
+        usual = default_database(None if tree.is_this_machine else tree.root)
+        if db is not None or (may_be_new and path != usual):
+            raise
+        console.tell(f"going on without the agent's history: {error}")
+        return None
+    return path
 
+
+def find_database(
+    tree: "DirectoryTree",
+    db: str | None,
+    config: str | None,
+    may_be_new: bool = False,
+    guarded: bool = True,
+) -> str | None:
     if db is not None and not (may_be_new or os.path.exists(db)):
         raise InputError(f"--db: {db} does not exist", help="nodevet agent creates it")
-    config = config or default_config(tree)
+    config = config_path(config or None, tree.root)
     if db is None and config is not None:
         from nodevet.rules.service_config import load_service_config
 
-        if configured := load_service_config(config).agent.db:
+        if configured := load_service_config(config, guarded).agent.db:
             return configured if may_be_new or os.path.exists(configured) else None
     return db or existing_database(None if tree.is_this_machine else tree.root)
 

@@ -1,6 +1,5 @@
 """nodevet why"""
 
-import os
 import sys
 import time
 from typing import Annotated
@@ -10,7 +9,6 @@ import typer
 from nodevet.cli import console
 from nodevet.cli.incidents import DatabaseRootOption
 from nodevet.cli.live_options import (
-    DEFAULT_CONFIG,
     ConfigOption,
     DatabaseOption,
     JsonOption,
@@ -47,6 +45,7 @@ def why(
     from nodevet.agent.store import inquiry
     from nodevet.agent.store.connect import inert_text
     from nodevet.agent.store.locate import locate_database
+    from nodevet.agent.store.paths import config_path
     from nodevet.agent.store.reader import open_reader
     from nodevet.checks.why import MOST_ENTRIES, explain, job_not_seen
     from nodevet.report.as_json import dump
@@ -61,8 +60,7 @@ def why(
     moment = None if at is None else past_time(at, now, "--at")
     if start is not None and moment is not None and start > moment:
         raise InputError("--since is later than --at")
-    usual = os.path.join(root or "/", DEFAULT_CONFIG)
-    settings = load_settings(config or (usual if os.access(usual, os.R_OK) else None), None)
+    settings = load_settings(config_path(config or None, root, if_readable=True), None)
     with open_reader(locate_database(db, config, root)) as reader:
         host, recorded = reader.hostname(), reader.recorded() or (now, now)
         if job is not None:

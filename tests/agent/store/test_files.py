@@ -216,7 +216,9 @@ def test_another_writers_lock_delays_an_incident_and_blocks_no_reader(db):
 
 @pytest.fixture
 def small_disk(tmp_path):
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=2m", "tmpfs", tmp_path], check=True)
+    subprocess.run(
+        ["mount", "-t", "tmpfs", "-o", "size=2m,mode=755", "tmpfs", tmp_path], check=True
+    )
     yield tmp_path
     subprocess.run(["umount", "--lazy", tmp_path], check=True)
 
