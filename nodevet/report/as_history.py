@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -146,6 +147,5 @@ def _rounded(number: float | None) -> float | None:
 
 
 def _for_spreadsheet(text: str) -> str:
-    """A cell that starts like a formula would be run as one."""
-    inert = for_terminal(text)
-    return f"'{inert}" if inert.lstrip().startswith(("=", "+", "-", "@")) else inert
+    """A cell that starts like a formula would be run as one. In many locales, ; starts a cell."""
+    return re.sub(r"""(^|;)(?=[\s"]*[=+@-])""", r"\1'", for_terminal(text))
