@@ -34,28 +34,27 @@ class Stream(NamedTuple):
     descriptor: int
     blocks: int
     seed: int  # Of its random bytes and its stamps.
-    pool_blocks: int
     tell_share: Callable[[float], None]
 
 
 class _Pattern:
-    """Random bytes cannot be made as fast as a drive takes them, so a pool is stamped anew."""
+    """Random bytes cannot be made as fast as a drive takes them, so one block is stamped anew.
+
+    Filesystems compress less than a block at a time. Taking turns among several blocks would push
+    them out of the CPU's cache, which costs a fast disk a tenth of its rate.
+    """
 
     def __init__(self, stream: Stream) -> None:
         self._seed = stream.seed
-        self._blocks = []
-        source = random.Random(stream.seed)
-        for _ in range(stream.pool_blocks):
-            block = _buffer(BLOCK)
-            block[:] = source.randbytes(BLOCK)
-            words = memoryview(block).cast("Q")
-            words[1::_STRIDE] = array("Q", range(0, BLOCK, SECTOR))
-            self._blocks.append((block, words[::_STRIDE]))
+        self._block = _buffer(BLOCK)
+        self._block[:] = random.Random(stream.seed).randbytes(BLOCK)
+        words = memoryview(self._block).cast("Q")
+        words[1::_STRIDE] = array("Q", range(0, BLOCK, SECTOR))
+        self._tags = words[::_STRIDE]
 
     def block(self, number: int) -> mmap.mmap:
-        block, tags = self._blocks[number % len(self._blocks)]
-        tags[:] = array("Q", [self._seed + number * BLOCK]) * _SECTORS
-        return block
+        self._tags[:] = array("Q", [self._seed + number * BLOCK]) * _SECTORS
+        return self._block
 
 
 def _buffer(size: int) -> mmap.mmap:

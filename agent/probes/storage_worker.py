@@ -22,8 +22,6 @@ from nodevet.agent.probes.storage_stream import BLOCK, SECTOR, Loop, Stream, Wro
 
 RANDOM_READ_S = 2.0
 RE_READ_S = 0.5
-_POOL_BLOCKS = 64  # Over all streams.
-_MOST_POOL_BLOCKS = 16
 _PROGRESS_S = 5.0
 _PR_SET_PDEATHSIG = 1
 _TIME = struct.Struct("d")
@@ -127,14 +125,13 @@ def _open_folder(path: str, size: int) -> int:
 def _streams(descriptors: Sequence[int], blocks: int) -> tuple[list[Stream], int | None]:
     """With their space reserved, and the least size of a direct read if there is O_DIRECT."""
     count = len(descriptors)
-    pool = max(1, min(_MOST_POOL_BLOCKS, _POOL_BLOCKS // count))
     streams = []
     for number, descriptor in enumerate(descriptors):
         share = blocks // count + (number < blocks % count)
         files.reserve(descriptor, share * BLOCK)
         seed = int.from_bytes(os.urandom(7), "big")
         progress = _Progress() if number == 0 else lambda _: None
-        streams.append(Stream(descriptor, share, seed, min(pool, share), progress))
+        streams.append(Stream(descriptor, share, seed, progress))
     least = files.least_direct_size(descriptors[0])
     for descriptor in descriptors:
         files.set_direct(descriptor, least is not None)

@@ -172,7 +172,7 @@ def test_a_stream_that_is_killed_is_reported(disk):
 
 def test_the_data_neither_compresses_nor_deduplicates(tmp_path):
     with open(tmp_path / "data", "w+b") as file:
-        stream = storage_stream.Stream(file.fileno(), 8, 12345, 2, lambda _: None)
+        stream = storage_stream.Stream(file.fileno(), 8, 12345, lambda _: None)
         assert storage_stream.write(stream)(float("inf")) == 8 << 20
         data = file.read()
     sectors = {data[at : at + 4096] for at in range(0, len(data), 4096)}
