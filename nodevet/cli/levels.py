@@ -102,11 +102,17 @@ def _storage_probe(folder: str) -> "Probe":
 def _gpu_probes(level: Level) -> list[tuple[str, "Probe"]]:
     from nodevet.agent.probes.dcgm import STRESS, probe_dcgm
     from nodevet.agent.probes.gpu import probe_gpu
+    from nodevet.agent.probes.ib import probe_ib
+    from nodevet.agent.probes.nccl import probe_nccl
+    from nodevet.agent.probes.nvbandwidth import probe_nvlink
 
     burn_in = level is Level.BURN_IN
     return [
         ("gpu", partial(probe_gpu, memory_bytes=None) if burn_in else probe_gpu),
-        ("gpu", partial(probe_dcgm, level=3 if burn_in else STRESS)),
+        ("nvlink", probe_nvlink),
+        ("nccl", probe_nccl),
+        ("ib", partial(probe_ib, thorough=burn_in)),
+        ("gpu", partial(probe_dcgm, level=3 if burn_in else STRESS)),  # Last, as the longest.
     ]
 
 
