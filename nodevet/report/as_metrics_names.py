@@ -44,6 +44,8 @@ NAMES = {
     "ib.transmit_wait": Name("ib_port_transmit_wait_ticks_total"),
     "host.memory_available_bytes": Name("host_memory_available_bytes"),
     "host.memory_corrected": Name("host_memory_corrected_errors_total", parts=("controller",)),
+    "host.io_stall_percent": Name("host_io_stall_ratio", _PERCENT),
+    "host.iowait_s": Name("host_iowait_seconds_total"),
     "chassis.fan_rpm": Name("chassis_fan_speed_rpm", parts=("sensor",)),
     "chassis.temperature_c": Name("chassis_temperature_celsius", parts=("sensor",)),
 }
