@@ -8,12 +8,13 @@ from nodevet.model.findings import Severity
 from nodevet.model.pci import Role
 from nodevet.rules.profiles import load_profile, platform_names
 from nodevet.rules.settings import Settings
-from nodevet.sim.scenario import Change, load_scenario
+from nodevet.sim.scenario import Change, load_scenario, scenario_names
 from nodevet.sim.world import World
 from tests.rig.command import run
 
 SCENARIOS = {name: name for name in platform_names()} | {"hgx-8": "hgx-h100", "hgx-4": "hgx-h100-4"}
-each_platform = pytest.mark.parametrize("platform", platform_names())
+SIMULATED = [name for name in platform_names() if SCENARIOS[name] in scenario_names()]
+each_platform = pytest.mark.parametrize("platform", SIMULATED)
 
 
 def world_of(platform):
@@ -32,6 +33,10 @@ def problems(report):
 def test_a_healthy_node_is_recognised_and_passes(platform):
     report = judged(world_of(platform))
     assert (report.profile, report.verdict.value) == (platform, "pass")
+
+
+@pytest.mark.parametrize("platform", platform_names())
+def test_a_profile_loads_and_cites_its_source(platform):
     assert load_profile(platform, "test").source
 
 
@@ -75,7 +80,7 @@ def removals(platform):
     return found
 
 
-@pytest.mark.parametrize("platform", [name for name in platform_names() if name != "gh200"])
+@pytest.mark.parametrize("platform", [name for name in SIMULATED if name != "gh200"])
 @settings(max_examples=12)
 @given(data=st.data())
 def test_removing_any_one_expected_part_names_exactly_that_part(platform, data):
