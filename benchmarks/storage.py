@@ -31,7 +31,7 @@ MOST_MB = 300
 
 def probe_command(options: argparse.Namespace, database: str) -> list[str]:
     sizes = ["--size", f"{options.size_mib}MiB", "--streams", str(options.streams)]
-    return [NODEVET, "probe", "storage", options.folder, *sizes, "--db", database, "--json"]
+    return [NODEVET, "probe", "storage", options.shared, *sizes, "--db", database, "--json"]
 
 
 def run_probe(command: list[str]) -> tuple[dict[str, float], bool]:
@@ -56,15 +56,18 @@ def run_fio(options: argparse.Namespace, direct: bool) -> dict[str, float]:
         "re_read": [*cached, "--time_based", f"--runtime={RE_READ_S * 1000:.0f}ms"],
     }
     figures = {}
-    with tempfile.TemporaryDirectory(dir=options.folder, prefix="nodevet-fio-") as folder:
-        job = ["fio", "--output-format=json", "--name=stream", "--ioengine=psync", "--bs=1M"]
-        job += [f"--numjobs={options.streams}", f"--size={options.size_mib // options.streams}M"]
-        for name, flags in passes.items():
-            command = [*job, "--group_reporting", *flags]
-            output = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True)
-            [group] = json.loads(output.stdout[output.stdout.index("{") :])["jobs"]
-            side = group["write" if name == "checkpoint_write" else "read"]
-            figures[name] = side["iops" if name == "random_read" else "bw_bytes"]
+    job = ["fio", "--output-format=json", "--name=stream", "--ioengine=psync", "--bs=1M"]
+    job += [f"--numjobs={options.streams}", f"--size={options.size_mib // options.streams}M"]
+    for name, flags in passes.items():
+        command = [*job, "--group_reporting", *flags]
+        output = subprocess.run(
+            command, cwd=options.shared, capture_output=True, text=True, check=True
+        )
+        [group] = json.loads(output.stdout[output.stdout.index("{") :])["jobs"]
+        side = group["write" if name == "checkpoint_write" else "read"]
+        figures[name] = side["iops" if name == "random_read" else "bw_bytes"]
+    for file in Path(options.shared).iterdir():
+        file.unlink()
     return figures
 
 
@@ -97,7 +100,9 @@ def main() -> None:
         sys.exit("fio is not installed")
     ours: list[dict[str, float]] = []
     theirs: list[dict[str, float]] = []
-    with tempfile.TemporaryDirectory() as scratch:
+    # One folder for both, since a filesystem puts each folder's files in another part of the disk.
+    shared = tempfile.TemporaryDirectory(dir=options.folder, prefix="nodevet-benchmark-")
+    with tempfile.TemporaryDirectory() as scratch, shared as options.shared:
         command = probe_command(options, f"{scratch}/runs.db")
         rss, pss = peak_memory_mb(command)  # It warms the disk for both, too.
         direct = True
