@@ -20,7 +20,7 @@ _POLL_S = 0.02
 class Alerts:
     def __init__(self, config_path: str, host: str) -> None:
         self._notify, self._host = load_service_config(config_path).notify, host
-        if not (self._notify.webhook or self._notify.command):
+        if not (self._notify.webhook or self._notify.webhook_file or self._notify.command):
             raise InputError(
                 f"--notify: {config_path} names no webhook and no command",
                 help="set notify.webhook or notify.command in it",

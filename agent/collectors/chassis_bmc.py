@@ -3,16 +3,17 @@
 import contextlib
 import os
 import select
-import shutil
 import subprocess
 import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from nodevet.agent.collectors.tasks import entering
+from nodevet.agent.trusted_programs import find_program
 from nodevet.evidence.ipmi_events import events_of, parse_entry, parse_stamp
 from nodevet.evidence.ipmi_sensors import parse_row, sensor_of
 from nodevet.model.chassis import Chassis, Sensor, SensorEvent
+from nodevet.model.errors import InputError
 from nodevet.model.reading import Missing, Reading, Why
 
 _USUAL_PATH = "/usr/bin:/bin:/usr/sbin:/usr/local/bin"  # Schedulers give their scripts none.
@@ -35,8 +36,12 @@ def read_bmc(limit_s: float) -> Iterator[Chassis]:
     entering("")  # A slow BMC is no fault of the node's.
     deadline = time.monotonic() + limit_s
     path = ":".join(filter(None, (os.environ.get("PATH"), _USUAL_PATH)))
-    if (program := shutil.which("ipmitool", path=path)) is None:
-        yield Chassis(events=_NO_PROGRAM, gap=_NO_PROGRAM)
+    try:
+        program, why_not = find_program("ipmitool", path), _NO_PROGRAM
+    except InputError as error:
+        program, why_not = None, Missing(Why.DENIED, str(error))
+    if program is None:
+        yield Chassis(events=why_not, gap=why_not)
         return
     # One walk of the sensor records. `sdr type` would take one for each type.
     lines, gap = _ask(program, "sdr elist", deadline)

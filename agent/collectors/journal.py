@@ -1,7 +1,6 @@
 """Reads this boot's kernel messages from systemd's journal."""
 
 import os
-import shutil
 import subprocess
 import threading
 from typing import NamedTuple
@@ -9,8 +8,10 @@ from typing import NamedTuple
 import msgspec
 
 from nodevet.agent.collectors.tasks import entering
+from nodevet.agent.trusted_programs import find_program
 from nodevet.evidence.kernel_lines import KEYWORDS
 from nodevet.evidence.kmsg import Record
+from nodevet.model.errors import InputError
 
 _FIELDS = "MESSAGE,SYSLOG_FACILITY,_SOURCE_MONOTONIC_TIMESTAMP"
 _KEYWORDS = tuple(keyword.encode() for keyword in KEYWORDS)
@@ -34,7 +35,10 @@ def read_journal(limit_s: float) -> Journal | None:
     """None where there is no journal, or it shows us nothing. A slow one gives what it has."""
     entering("")  # A slow journal is no fault of the node's.
     # Schedulers run their scripts with no PATH.
-    program = shutil.which("journalctl", path=f"{os.environ.get('PATH') or '/usr/bin'}:/bin")
+    try:
+        program = find_program("journalctl", f"{os.environ.get('PATH') or '/usr/bin'}:/bin")
+    except InputError:  # The log's gap is reported, as where there is no journal.
+        return None
     if program is None:
         return None
     command = [program, "--dmesg", "--boot", "--reverse", "--quiet", "--all", "--output=json"]

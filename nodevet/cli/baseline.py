@@ -91,8 +91,11 @@ def diff(
     from nodevet.report.as_diff import write_diff
     from nodevet.report.as_json import dump, report_document
     from nodevet.rules.profiles import read_profile
+    from nodevet.rules.trusted_paths import require_trusted
 
     source = Source(evidence or (), root, False, timeout, context.obj.started)
+    if not evidence:
+        require_trusted(file, "the baseline")
     profile = read_profile(file)
     if not profile.parts:
         raise InputError(

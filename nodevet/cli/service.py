@@ -31,7 +31,9 @@ def install(
 ) -> None:
     """Write the systemd unit for this installation. It starts and enables nothing."""
     from nodevet.agent.service.unit import unit_text
+    from nodevet.rules.trusted_paths import forget_sudo_user
 
+    forget_sudo_user()  # The service will have none, and must accept the same config.
     tree = open_root(None, DEFAULT_TIMEOUT_S)
     load_settings(config, tree)
     own = load_service(config, tree)

@@ -67,6 +67,15 @@ def test_a_failing_ipmitool_is_quoted(ask):
     assert chassis.gap.detail == "ipmitool failed: Get Device ID command failed: 0xc3 Timeout"
 
 
+@pytest.mark.system
+def test_root_runs_no_ipmitool_that_others_can_change(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", install(tmp_path, answers()))
+    (tmp_path / "ipmitool").chmod(0o777)
+    [chassis] = read_bmc(30)
+    assert "root will not use the program" in chassis.gap.detail
+    assert not (tmp_path / "asked").exists()
+
+
 def test_the_bmc_is_not_asked_under_a_root(node, tmp_path):
     (node.write() / "dev/ipmi0").touch()
     environment = {**os.environ, **node.environment(), "PATH": install(tmp_path, answers())}
