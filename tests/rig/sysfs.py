@@ -1,14 +1,18 @@
 """Writes a simulated node's /sys, /proc and kernel log, spelt as Linux spells them."""
 
+import contextlib
 import os
 import shutil
 import struct
 
+from msgspec.structs import replace
+
 from nodevet.model.cpus import format_list
-from nodevet.model.gpu import GpuProcess
+from nodevet.model.gpu import Gpu, GpuProcess
 from nodevet.model.pci import GENERATION_BY_GTS
 from nodevet.model.rdma import PortState
 from nodevet.model.reading import Missing, value_or
+from nodevet.model.snapshot import Snapshot
 from tests.rig.storage import write_drive, write_gds, write_mounts
 
 SPEEDS = {generation: f"{gts} GT/s PCIe" for gts, generation in GENERATION_BY_GTS.items()}
@@ -25,53 +29,113 @@ AER_FILES = {"correctable": "COR", "nonfatal": "NONFATAL", "fatal": "FATAL"}
 class Writer:
     def __init__(self, root):
         self.root = root
+        self.written = []
 
     def file(self, path, value, spell=str):
         """A reading that is missing has no file."""
         if isinstance(value, Missing):
             return
-        target = self.root / path
-        target.parent.mkdir(parents=True, exist_ok=True)
         content = spell(value)
-        target.write_bytes(content if isinstance(content, bytes) else f"{content}\n".encode())
+        data = content if isinstance(content, bytes) else f"{content}\n".encode()
+        self._place(path).write_bytes(data)
 
     def link(self, path, target):
-        link = self.root / path
-        link.parent.mkdir(parents=True, exist_ok=True)
-        link.symlink_to(os.path.relpath(self.root / target, link.parent))
+        self.point(path, os.path.relpath(self.root / target, (self.root / path).parent))
+
+    def point(self, path, relative):
+        self._place(path).symlink_to(relative)
+
+    def _place(self, path):
+        place = self.root / path
+        place.parent.mkdir(parents=True, exist_ok=True)
+        self.written.append(place)
+        return place
+
+    def erase(self):
+        """Takes back all that it wrote, and the folders that this leaves empty."""
+        classes = self.root / "sys/class"
+        for path in reversed(self.written):
+            # A class device's folder is made with its link, and may hold no file.
+            own = [path.resolve()] if path.parent.parent == classes and path.is_symlink() else []
+            path.unlink(missing_ok=True)
+            for folder in (*own, path.parent):
+                with contextlib.suppress(OSError):
+                    os.removedirs(folder)
+
+
+class Layout:
+    """One folder that shows node after node. Only the parts that differ are written again."""
+
+    def __init__(self, root, booted):
+        self.root, self._booted, self._shown = root, booted, {}
+
+    def show(self, world, extra=None):
+        """`extra` holds more files, by path."""
+        parts = dict(parts_of(world, self._booted))
+        parts["extra"] = write_files, extra or {}
+        for key, (part, out) in reversed(list(self._shown.items())):
+            if parts.get(key) != part:
+                out.erase()
+                del self._shown[key]
+        (self.root / "sys/class").mkdir(parents=True, exist_ok=True)
+        for key, part in parts.items():
+            if key not in self._shown:
+                self._shown[key] = part, (out := Writer(self.root))
+                part[0](out, *part[1:])
 
 
 def write_tree(root, world, booted):
-    node, out = world.snapshot, Writer(root)
-    (root / "sys/class").mkdir(parents=True)
-    folders = {}
+    Layout(root, booted).show(world)
+
+
+def parts_of(world, booted):
+    """Each part's key, its writer, and all that its files depend on."""
+    node, folders = world.snapshot, {}
     for device in node.pci:
         above = folders.get(device.parent, f"sys/devices/pci{device.address[:7]}")
         folders[device.address] = f"{above}/{device.address}"
-        write_pci(out, folders[device.address], device)
+        yield device.address, (write_pci, folders[device.address], device)
     for nic in node.nics:
-        write_nic(out, folders[nic.pci], nic)
+        yield nic.name, (write_nic, folders[nic.pci], nic)
     for drive in node.nvme:
-        folder = class_entry(out, folders[drive.pci], "nvme", drive.name)
-        for name in ("state", "transport", "model", "serial"):
-            out.file(f"{folder}/{name}", getattr(drive, name))
-        out.file(f"{folder}/firmware_rev", drive.firmware)
-        write_drive(out, folder, drive)
-    write_mounts(out, node, folders)
-    write_gds(out, node.gds)
-    for controller in node.memory_controllers:
+        yield drive.name, (write_nvme, folders[drive.pci], drive)
+    storage = Snapshot(mounts=node.mounts, disks=node.disks, nvme=node.nvme)
+    yield "mounts", (write_mounts, storage, folders)
+    yield "gds", (write_gds, node.gds)
+    yield "edac", (write_edac, node.memory_controllers)
+    yield "numa", (write_numa, node.numa_nodes)
+    gpus = tuple(Gpu(minor=gpu.minor, processes=gpu.processes) for gpu in node.gpus)
+    host = replace(node, gpus=gpus, pci=(), nics=(), nvme=(), mounts=(), memory_controllers=())
+    yield "host", (write_host, host, booted)
+    yield "processes", (write_processes, host)
+    yield "log", (write_log, tuple(world.log))
+
+
+def write_files(out, files):
+    for path, text in files.items():
+        out.file(path, text)
+
+
+def write_nvme(out, pci_folder, drive):
+    folder = class_entry(out, pci_folder, "nvme", drive.name)
+    for name in ("state", "transport", "model", "serial"):
+        out.file(f"{folder}/{name}", getattr(drive, name))
+    out.file(f"{folder}/firmware_rev", drive.firmware)
+    write_drive(out, folder, drive)
+
+
+def write_edac(out, controllers):
+    for controller in controllers:
         folder = f"sys/devices/system/edac/mc/{controller.name}"
         out.file(f"{folder}/ce_count", controller.corrected)
         out.file(f"{folder}/ue_count", controller.uncorrected)
         for number, label in enumerate(controller.failed_dimms):
             out.file(f"{folder}/dimm{number}/dimm_label", label)
             out.file(f"{folder}/dimm{number}/dimm_ue_count", 1)
-    write_numa(out, node)
-    write_host(out, node, booted)
-    write_processes(out, node)
-    records = (
-        f"4,{n},{round(line.uptime_s * 1e6)},-;{line.text}" for n, line in enumerate(world.log)
-    )
+
+
+def write_log(out, log):
+    records = (f"4,{n},{round(line.uptime_s * 1e6)},-;{line.text}" for n, line in enumerate(log))
     out.file("dev/kmsg", "\n".join(records))
 
 
@@ -156,8 +220,8 @@ def cpu_mask(cpus):
     return ",".join(digits[at : at + 8] for at in range(0, len(digits), 8))
 
 
-def write_numa(out, node):
-    for numa in node.numa_nodes:
+def write_numa(out, numa_nodes):
+    for numa in numa_nodes:
         folder = f"sys/devices/system/node/node{numa.number}"
         out.file(f"{folder}/cpulist", numa.cpus, format_list)
         out.file(f"{folder}/cpumap", numa.cpus, cpu_mask)
@@ -172,8 +236,7 @@ def write_numa(out, node):
 def class_entry(out, pci_folder, kind, name):
     folder = f"{pci_folder}/{kind}/{name}"
     out.link(f"sys/class/{kind}/{name}", folder)
-    (out.root / folder).mkdir(parents=True)
-    (out.root / folder / "device").symlink_to(f"../../../{os.path.basename(pci_folder)}")
+    out.point(f"{folder}/device", f"../../../{os.path.basename(pci_folder)}")
     return folder
 
 

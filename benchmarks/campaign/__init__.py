@@ -1,0 +1,1 @@
+"""The fault campaign. docs/campaign.md gives its method."""
