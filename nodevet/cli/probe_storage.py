@@ -108,7 +108,9 @@ def storage(
 
 def gds(
     context: typer.Context,
-    folder: FolderArgument,
+    folder: Annotated[
+        str, typer.Argument(metavar="[DIR]", help="A folder that you may write to.")
+    ] = ".",
     size: Annotated[str, typer.Option(metavar="BYTES", help="The size of the file.")] = "1GiB",
     seconds: Annotated[
         int, typer.Option(metavar="S", min=1, max=_LONGEST_S, help="How long each transfer runs.")

@@ -34,9 +34,9 @@ class Disk:
         self.folder.mkdir()
         (self.folder / "theirs").write_text("someone's work")
         self.hung = node.folder / "hung"
-        self._words = ["probe", probe, "--root", node.root, "--db", node.folder / "db", *words]
+        self.words = ["probe", probe, "--root", node.root, "--db", node.folder / "db", *words]
 
-    def _environment(self, faults):
+    def environment(self, faults=""):
         env = self.node.environment() | self.env
         return env | {
             "LD_PRELOAD": f"{_library()} {env.get('LD_PRELOAD', '')}",
@@ -46,8 +46,8 @@ class Disk:
         }
 
     def run(self, *words, faults="", folder=None, **options):
-        words = [*self._words, self.folder if folder is None else folder, *words]
-        result = command.run(*words, env=self._environment(faults), **options)
+        words = [*self.words, self.folder if folder is None else folder, *words]
+        result = command.run(*words, env=self.environment(faults), **options)
         assert self.is_as_it_was()
         return result
 
@@ -56,10 +56,10 @@ class Disk:
 
     def start(self, *words, faults=""):
         """Returns once something hangs, with nodevet's process and those that it started."""
-        words = [command.NODEVET, *self._words, self.folder, "--json", *words]
+        words = [command.NODEVET, *self.words, self.folder, "--json", *words]
         process = psutil.Popen(
             list(map(str, words)),
-            env=os.environ | self._environment(faults),
+            env=os.environ | self.environment(faults),
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             text=True,

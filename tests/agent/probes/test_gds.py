@@ -7,7 +7,7 @@ import signal
 
 import pytest
 
-from tests.rig import gdsio
+from tests.rig import command, gdsio
 from tests.rig.agent import eventually
 from tests.rig.disk import Disk, wait_for_end_of
 
@@ -101,3 +101,11 @@ def test_a_size_that_does_not_fit_is_refused(gds):
     result = gds.run("--size", "900PiB")
     assert result.returncode == 2
     assert "too little free space" in result.stderr
+
+
+def test_without_a_folder_it_uses_the_current_one(gds):
+    result = command.Checked(
+        command.run(*gds.words, "--json", env=gds.environment(), cwd=gds.folder)
+    )
+    assert result.json["measurements"]
+    assert gds.is_as_it_was()
