@@ -41,6 +41,20 @@ class _Grade(NamedTuple):
     advice: str = ""
 
 
+_COOLING = "have the fans, the airflow and the GPU's heat sink checked"
+# These words outrank the id, which DCGM also gives to what a sound node does, or to any CUDA error.
+_BY_WORDS = (
+    _Grade(Mishap.DEVICE, "an uncorrectable error", words="uncorrectable (ECC|NVLink) error"),
+    _Grade(
+        Mishap.OTHER, "a moment of overheating", words=r"violations totaling 0\.", advice=_COOLING
+    ),
+    _Grade(
+        Mishap.OTHER,
+        "NVLinks that are down",
+        words=r"NvLink link \d+ is currently down",
+        advice="nothing, if these are cards with no bridge; else run nodevet check on the node",
+    ),
+)
 _GRADES = (
     _Grade(
         Mishap.WRONG_DATA,
@@ -58,15 +72,16 @@ _GRADES = (
     _Grade(
         Mishap.DEVICE,
         "an NVLink fault",
-        (14, 15, 70, 71, 99, 100, 109),
-        r"is currently down|\bfatal (errors|NvSwitch)|NvLinks are up|should be 0|errors found occ",
+        (15, 70, 71, 99, 100, 109),
+        r"port \d+ is currently down|\bfatal (errors|NvSwitch)|NvLinks are up"
+        "|should be 0|errors found occ",
     ),
     _Grade(
         Mishap.DEVICE,
         "overheating",
         (10, 40, 41, 42),
         "thermal violation|maximum allowed temperature",
-        "have the fans, the airflow and the GPU's heat sink checked",
+        _COOLING,
     ),
     _Grade(
         Mishap.DEVICE,
@@ -80,14 +95,22 @@ _GRAVE = _Grade(Mishap.DEVICE, "a hardware fault")
 _UNEXPLAINED = _Grade(Mishap.DEVICE, "")
 _SET_UP = _Grade(Mishap.OTHER, "", advice="see to what DCGM complains of, and run it again")
 _TESTS_HARDWARE = re.compile("mem|diagnostic|pcie|stress|power|pulse|eud|bandwidth|remap", re.I)
+_TESTS_COMPUTE = re.compile("diagnostic|stress|power|pulse", re.I)
+STRESSED = "stressed"  # The fact that a test of the compute units ran.
 
 
 def _grade(remark: Remark) -> _Grade:
+    worded = [grade for grade in _BY_WORDS if re.search(grade.words, remark.text, re.I)]
+    if worded and (remark.code or worded[0].kind is Mishap.DEVICE):
+        return worded[0]
+    rest = remark.text  # With no id, one message can hold several, and the gravest counts.
+    for grade in worded:
+        rest = re.sub(grade.words, "", rest, flags=re.I)
     for grade in _GRADES:
-        if remark.code in grade.codes or (
-            not remark.code and re.search(grade.words, remark.text, re.I)
-        ):
+        if remark.code in grade.codes or (not remark.code and re.search(grade.words, rest, re.I)):
             return grade
+    if worded:
+        return worded[0]
     return _GRAVE if remark.grave else _SET_UP
 
 
@@ -108,7 +131,7 @@ def _errors(test: str, results: list[Result]) -> Iterator[ProbeError]:
             texts.pop(None, None)  # The summary of the test repeats what its GPUs say.
         verb = "failed" if any(each.status == "fail" for each in bad) else "warned"
         summary = f"DCGM's {test} test " + (f"found {grade.what}" if grade.what else verb)
-        if grade is _SET_UP and len(texts) > 1:
+        if grade.kind is Mishap.OTHER and len(texts) > 1:
             summary += f" on {len(texts)} GPUs"
             texts = {None: next(iter(texts.values()))}
         for gpu, text in texts.items():
@@ -136,11 +159,13 @@ def run_of(results: Sequence[Result], source: str, trouble: Missing | None = Non
     }
     if trouble is None and not any(each.status in ("pass", "fail", "warn") for each in results):
         trouble = Missing(Why.FAILED, "DCGM ran no test")
+    stressed = any(_TESTS_COMPUTE.search(test) and "pass" in statuses[test] for test in tests)
     return ProbeRun(
         probe="gpu",
         tool=TOOL,
         source=source,
         errors=tuple(error for own in errors.values() for error in own),
+        facts={STRESSED: "yes"} if stressed else {},
         notes=tuple(f"{label}: {', '.join(names)}" for label, names in lists.items() if names),
         trouble=trouble,
     )

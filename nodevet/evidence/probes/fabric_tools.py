@@ -6,12 +6,14 @@ from importlib import import_module
 
 from nodevet.evidence.pieces import Format, Line, Piece, Text
 
-# What mpirun --tag-output, kubectl logs --timestamps and CI systems put before each line.
-_TAG = r"\[\d+,\d+\]<std(?:out|err)>:|\d{4}-\d\d-\d\dT[\d:.]{8,18}(?:Z|[+-][\d:]{4,5}) "
+# What kubectl logs --timestamps and CI systems put before each line.
+_STAMP = r"^\d{4}-\d\d-\d\dT[\d:.]{8,18}(?:Z|[+-][\d:]{4,5}) "
+# Open MPI's and MPICH's launchers tag each write, and a row of nccl-tests takes three.
+_RANK = r"\[[\w.@-]{1,100},\d+\]<std(?:out|err)>:|(?:^|(?<=[\dA]))\[\d{1,7}\](?= )"
 
 
 def _untagged(text: Text) -> Text:
-    tag = re.compile(f"^(?:{_TAG})+")
+    tag = re.compile(f"{_STAMP}|{_RANK}")
     return Text(text.name, [Line(number, tag.sub("", words)) for number, words in text.lines])
 
 
@@ -28,11 +30,14 @@ FORMATS: tuple[Format, ...] = (
     _format("nvbandwidth_json", '"nvbandwidth"'),
     _format("p2p_sample", "P2P=", "P2P (Peer-to-Peer)"),
     _format("nccl_tests", "busbw", "nThread ", "Out of bounds values", "Test failure common.cu"),
+    _format("nccl_json", '"nccl_version"'),
+    _format("perftest_json", "Number_of_qps"),
     _format(
         "perftest",
         "#bytes",
         "Number of qps",
         "Infiniband/RoCE device",
         "init the socket connection",
+        "Couldn't allocate MR",
     ),
 )

@@ -13,6 +13,8 @@ _COLUMNS = re.compile(r"\s*(?:D\\{0,2}D|GPU)?((?:\s*\b\d{1,4}\b)+)\s*")
 # Both tools print two decimals, so a figure with fewer has been cut.
 _ROW = re.compile(r"\s*(\d{1,4})((?:\s+(?:\d{1,12}\.\d\d|N/A))+)\s*")
 _HARDWARE = re.compile(r"uncorrectable (?:ECC|NVLink)|(?:ECC|NVLINK)_UNCORRECTABLE", re.I)
+_FABRIC = re.compile(r"bind NVLink SHARP|system not yet initialized|SYSTEM_NOT_READY")
+_RESTART_FABRIC = "see that nvidia-fabricmanager runs; if it does, reset the GPUs and restart it"
 _NOISE_LINES = 3  # What may stand between two lines of a table, besides blank ones.
 
 
@@ -80,4 +82,5 @@ def failure(tool: str, words: str, source: str) -> ProbeError:
         summary = f"a GPU gave an uncorrectable error under {tool}"
         return ProbeError(kind=Mishap.DEVICE, summary=summary, seen=words, source=source)
     summary = f"{tool} ended in an error"
-    return ProbeError(kind=Mishap.OTHER, summary=summary, seen=words, source=source)
+    advice = _RESTART_FABRIC if _FABRIC.search(words) else ""
+    return ProbeError(kind=Mishap.OTHER, summary=summary, seen=words, source=source, advice=advice)

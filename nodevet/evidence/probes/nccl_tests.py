@@ -17,7 +17,7 @@ from nodevet.model.probes import Measurement, Mishap, ProbeError, ProbeRun, Unit
 from nodevet.model.snapshot import Input, Snapshot
 
 TOOL = "nccl-tests"
-_PROGRAM = re.compile(
+PROGRAM = re.compile(
     r"\b(all_reduce|all_gather|reduce_scatter|alltoallv?|broadcast|reduce|sendrecv|scatter|gather"
     r"|hypercube)_perf"
 )
@@ -32,7 +32,7 @@ _BOUNDS = re.compile(r"Out of bounds values *: *\d+ (OK|FAILED)")
 _SMALL_BYTES = 1024  # Up to here the time is all latency.
 
 
-class _Rank(NamedTuple):
+class Rank(NamedTuple):
     group: str
     host: str
     pci: str | None
@@ -40,12 +40,12 @@ class _Rank(NamedTuple):
 
 
 @dataclass
-class _Run:
+class Run:
     first: Line
     last: Line
     program: str = ""
     most_bytes: int | None = None
-    ranks: dict[int, _Rank] = field(default_factory=dict)
+    ranks: dict[int, Rank] = field(default_factory=dict)
     rows: list[Row] = field(default_factory=list)
     time_unit: float = 1e-6
     bounds: str = ""
@@ -148,13 +148,13 @@ class _Run:
 class _Reader:
     def __init__(self, text: Text) -> None:
         self._text = text
-        self.runs: list[_Run] = []
+        self.runs: list[Run] = []
         self._program = ""
         self._begun_row = ""  # NCCL's log can land in the middle of a row.
 
-    def _run(self, line: Line, is_new: bool = False) -> _Run:
+    def _run(self, line: Line, is_new: bool = False) -> Run:
         if is_new or not self.runs:
-            self.runs.append(_Run(line, line, self._program))
+            self.runs.append(Run(line, line, self._program))
             self._program = self._begun_row = ""
         self.runs[-1].last = line
         return self.runs[-1]
@@ -173,7 +173,7 @@ class _Reader:
 
     def take(self, line: Line) -> None:
         words = self._without_log(line.text)
-        last = self.runs[-1] if self.runs else _Run(line, line)
+        last = self.runs[-1] if self.runs else Run(line, line)
         ended = bool(last.rows or last.error or last.bounds)
         if failed := _FAILURE.search(words):
             run = self._run(line)
@@ -184,7 +184,7 @@ class _Reader:
         elif settings := _SETTINGS.search(words):
             self._run(line, is_new=True).most_bytes = int(settings[1])
         elif rank := _RANK.search(words):
-            found = _Rank(rank[2] or "", rank[3], pci_address(rank[4]), rank[5].strip())
+            found = Rank(rank[2] or "", rank[3], pci_address(rank[4]), rank[5].strip())
             self._run(line, ended).ranks[int(rank[1])] = found
         elif "algbw" in words and "busbw" in words and "type" in words:
             run = self._run(line, ended)
@@ -192,7 +192,7 @@ class _Reader:
                 run.time_unit = 1e-3
         elif bounds := _BOUNDS.search(words):
             self._run(line).bounds = bounds[1]
-        elif (program := _PROGRAM.search(words)) and "concluded" not in words:
+        elif (program := PROGRAM.search(words)) and "concluded" not in words:
             self._program = program[1]
         elif begins_row(words) or (self._begun_row and is_cells(words)):
             self._begun_row = words if begins_row(words) else f"{self._begun_row} {words}"

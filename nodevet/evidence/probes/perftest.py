@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from statistics import median_low
 
+from msgspec.structs import replace
+
 from nodevet.evidence.pieces import Line, Piece, Text
 from nodevet.evidence.probes.gpu_matrix import failure
 from nodevet.evidence.probes.message_sizes import size_in_words
@@ -23,7 +25,16 @@ _FIGURE = re.compile(r"\d{1,15}(?:\.\d{1,9})?")
 _ERROR = re.compile(
     r"Couldn't |Unable to |Completion with error|Failed (?:status|to) |Port number "
 )
-_AT_START = ("Unable to find the Infiniband/RoCE device", "Unable to init the socket connection")
+_UNREGISTERED = "Couldn't allocate MR"
+_AT_START = (
+    "Unable to find the Infiniband/RoCE device",
+    "Unable to init the socket connection",
+    _UNREGISTERED,
+)
+_TO_REGISTER = (
+    "for GPU memory, load nvidia_peermem, or use DMA-BUF with the open driver; "
+    "for host memory, raise ulimit -l"
+)
 # In order of preference. What older versions call MB is MiB.
 _COLUMNS = {
     "BW average[Gb/sec]": (Unit.BYTES_PER_S, 1e9 / 8),
@@ -35,7 +46,7 @@ _COLUMNS = {
 
 
 @dataclass
-class _Run:
+class Run:
     first: Line
     last: Line
     verb: str = ""
@@ -101,15 +112,22 @@ class _Run:
         return Piece(Input(name=text.name, format=TOOL, lines=span), Snapshot(probes=(run,)))
 
 
+def _failure(words: str, source: str) -> ProbeError:
+    error = failure(TOOL, words, source)
+    if words.startswith(_UNREGISTERED):
+        return replace(error, summary="perftest could not register its memory", advice=_TO_REGISTER)
+    return error
+
+
 def read(text: Text) -> Iterator[Piece]:
-    runs: list[_Run] = []
+    runs: list[Run] = []
     verb, on_gpu, is_open = "", False, False
     for line in text.lines:
         words = line.text.strip()
         title, is_heading = _TITLE.fullmatch(words), words.startswith("#bytes")
         if title or (is_heading and (not runs or runs[-1].headings)):
             verb = title[1].lower() if title else verb
-            runs.append(_Run(line, line, verb, "Bidirectional" in words, on_gpu))
+            runs.append(Run(line, line, verb, "Bidirectional" in words, on_gpu))
             verb, on_gpu, is_open = "", False, True
         if command := _COMMAND.search(words):
             verb, on_gpu, is_open = command[1], "--use_cuda" in words, False
@@ -122,8 +140,8 @@ def read(text: Text) -> Iterator[Piece]:
             runs[-1].headings, is_open = _HEADING.findall(words), True
         elif words.startswith(_AT_START) or (is_open and _ERROR.match(words)):
             if not is_open:
-                runs.append(_Run(line, line))
-            runs[-1].error = runs[-1].error or failure(TOOL, words, text.cite(line))
+                runs.append(Run(line, line))
+            runs[-1].error = runs[-1].error or _failure(words, text.cite(line))
             is_open = True
         elif is_open and runs[-1].values and words.startswith("-----"):
             is_open = False

@@ -111,3 +111,23 @@ def test_json_of_another_shape_is_not_a_pass(body):
 def test_check_gives_the_verdict(tmp_path, text, verdict):
     (tmp_path / "diag.txt").write_text(text)
     assert check(tmp_path / "diag.txt").verdict == verdict
+
+
+@layouts
+@pytest.mark.parametrize(
+    ("code", "words", "kind"),
+    [
+        (14, "GPU 1's NvLink link 0 is currently down", "other"),  # As on a card with no bridge.
+        (41, "Thermal violations totaling 0.0 seconds started at 30.0 seconds for GPU 1", "other"),
+        (41, "Thermal violations totaling 10.0 seconds started at 0.5 seconds for GPU 1", "device"),
+        (51, "GPU 1 Error using CUDA API cuMemcpy 'uncorrectable ECC error encountered'", "device"),
+        (51, "GPU 1 Error using CUDA API cuCtxCreate 'out of memory'", "other"),
+    ],
+)
+def test_the_words_can_outrank_the_id(layout, version, code, words, kind):
+    assert errors(layout(version, 4, {1: (code, words)})) == [(kind, "GPU 1")]
+
+
+def test_a_harmless_message_hides_no_grave_one_beside_it():
+    words = f"GPU 2's NvLink link 0 is currently down, {MISMATCH[1]}"
+    assert errors(as_table(3, 4, {2: (14, words)})) == [("wrong-data", "GPU 2")]
