@@ -12,6 +12,7 @@ from nodevet.model.findings import NotChecked
 from nodevet.model.history import Incident
 from nodevet.model.metrics import HOST, METRICS, Series, gpu_key, samples_of
 from nodevet.report.as_metrics import as_metrics
+from nodevet.report.as_metrics_names import NAMES
 from nodevet.report.as_metrics_state import AgentState, Deliveries, Published
 from nodevet.rules.settings import Settings
 from nodevet.sim.scenario import parse_scenario
@@ -37,7 +38,8 @@ def _published():
     samples = samples_of(snapshot)
     devices = {series.metric.partition(".")[0]: series.device for series in samples}
     for metric in METRICS.keys() - {series.metric for series in samples}:
-        samples[Series(metric, devices.get(metric.partition(".")[0], HOST), "1:1")] = 1
+        part = ":".join(NAMES[metric].parts) if metric in NAMES else ""
+        samples[Series(metric, devices.get(metric.partition(".")[0], HOST), part)] = 1
     finding, part = report.findings[0], gpu_key(snapshot.gpus[0])
     return Published(
         time=_NOW,
