@@ -1,7 +1,8 @@
 """How `nodevet pause` and the agent agree, through two files beside the database.
 
-The pause file holds the time at which the pause ends. The driver file is locked for as long as a
-process of ours may have NVML open.
+The pause file holds the time at which the pause ends: by the wall clock, and then by the uptime of
+this boot, which no step of the clock can move. The driver file is locked for as long as a process
+of ours may have NVML open.
 """
 
 import contextlib
@@ -22,7 +23,10 @@ class Pause:
         """None unless a pause is in force."""
         try:
             with open(self._pause, "rb", buffering=0) as file:
-                until = float(file.read(64))
+                wall, *steady = file.read(256).decode().split()
+            until = float(wall)
+            if len(steady) == 2 and steady[0] == _boot_id():
+                until = time.time() + float(steady[1]) - _uptime_s()
         except (OSError, ValueError):
             return None
         return until if time.time() < until < math.inf else None
@@ -32,7 +36,7 @@ class Pause:
         try:
             with open(scratch, "x") as file:
                 os.fchmod(file.fileno(), 0o644)
-                file.write(f"{until:.3f}\n")
+                file.write(f"{until:.3f} {_boot_id()} {_uptime_s() + until - time.time():.3f}\n")
                 file.flush()
                 os.fsync(file.fileno())  # The maintenance may well be a reboot.
             os.replace(scratch, self._pause)
@@ -75,3 +79,16 @@ class Pause:
         except OSError as error:
             raise self._refusal(error) from None
         return True
+
+
+def _uptime_s() -> float:
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+def _boot_id() -> str:
+    """Of the kernel whose clock we read, whatever --root says."""
+    try:
+        with open("/proc/sys/kernel/random/boot_id") as file:
+            return file.read().strip()
+    except OSError:
+        return ""

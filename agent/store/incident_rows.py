@@ -3,6 +3,7 @@
 Acknowledgements have a table of their own, so that the agent's writes cannot undo one.
 """
 
+import contextlib
 import sqlite3
 from typing import NamedTuple
 
@@ -21,10 +22,30 @@ class Ack(NamedTuple):
     note: str
 
 
-def read_incidents(connection: sqlite3.Connection, closed_since: float) -> list[Incident]:
+def is_kept(incident: Incident, closed_since: float, boot_id: str | None = None) -> bool:
+    """A boot's acks never grow old: its log still holds the faults that they answer for."""
+    answers = incident.cleared_by == "ack" and boot_id is not None and incident.boot_id == boot_id
+    return incident.closed is None or incident.closed >= closed_since or answers
+
+
+def last_boot(connection: sqlite3.Connection) -> str | None:
+    with contextlib.suppress(sqlite3.DatabaseError):  # Damage there must not cost the incidents.
+        for (boot_id,) in connection.execute("select boot_id from runs order by id desc limit 1"):
+            return str(boot_id) if boot_id else None
+    return None
+
+
+def read_incidents(
+    connection: sqlite3.Connection, closed_since: float, boot_id: str | None = None
+) -> list[Incident]:
     """As the agent last wrote them."""
-    query = "select document from incidents where closed is null or closed >= ? order by id"
-    return [_DECODER.decode(text) for (text,) in connection.execute(query, (closed_since,))]
+    rows = connection.execute(
+        "select document from incidents where closed is null or closed >= ?"
+        " or id in (select incident from acks) order by id",
+        (closed_since,),
+    )
+    incidents = (_DECODER.decode(text) for (text,) in rows)
+    return [each for each in incidents if is_kept(each, closed_since, boot_id)]
 
 
 def waiting_acks(connection: sqlite3.Connection) -> dict[int, Ack]:
@@ -46,8 +67,10 @@ def acknowledged(incident: Incident, ack: Ack | None) -> Incident:
     return msgspec.structs.replace(incident, acknowledged_by=ack.user, note=note)
 
 
-def current_incidents(connection: sqlite3.Connection, closed_since: float) -> list[Incident]:
+def current_incidents(
+    connection: sqlite3.Connection, closed_since: float, boot_id: str | None = None
+) -> list[Incident]:
     acks = waiting_acks(connection)
-    stored = read_incidents(connection, closed_since)
+    stored = read_incidents(connection, closed_since, boot_id)
     incidents = (acknowledged(each, acks.get(each.id)) for each in stored)
-    return [each for each in incidents if each.closed is None or each.closed >= closed_since]
+    return [each for each in incidents if is_kept(each, closed_since, boot_id)]

@@ -9,7 +9,8 @@ from collections.abc import Iterator
 import msgspec
 
 from nodevet.agent.store.connect import connect_readonly, is_corruption, schema_version
-from nodevet.agent.store.incident_rows import RECENT_S, current_incidents
+from nodevet.agent.store.incident_rows import RECENT_S, current_incidents, last_boot
+from nodevet.agent.store.pauses import excused, read_pauses
 from nodevet.agent.store.trends import (
     Trends,
     last_block_time,
@@ -66,5 +67,6 @@ def history_of(connection: sqlite3.Connection, now: float) -> History:
     before = last_block_time(connection)
     if tail.times and before is not None and tail.times[0] - before <= LONGEST_BRIDGE_S:
         tail.before = trends.last_values()
-    incidents = current_incidents(connection, now - RECENT_S)
-    return History(buckets=trends.with_minute(tail), incidents=tuple(incidents))
+    incidents = current_incidents(connection, now - RECENT_S, last_boot(connection))
+    buckets = excused(trends.with_minute(tail), read_pauses(connection))
+    return History(buckets=buckets, incidents=tuple(incidents))

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from nodevet.agent.store.backlog import LogCursor
 from nodevet.agent.store.blocks import read_block
 from nodevet.agent.store.connect import MINUTE
-from nodevet.agent.store.incident_rows import RECENT_S, read_incidents
+from nodevet.agent.store.incident_rows import RECENT_S, last_boot, read_incidents
 from nodevet.agent.store.minute import Block
+from nodevet.agent.store.pauses import Span, read_pauses
 from nodevet.agent.store.trends import (
     Trends,
     last_block_time,
@@ -26,6 +27,7 @@ class Past:
     cursor: LogCursor | None = None
     memory: dict[str, str] = field(default_factory=dict)
     trends: Trends = field(default_factory=Trends)
+    pauses: list[Span] = field(default_factory=list)
     unfinished: Block | None = None  # The minute in which the agent was killed.
     last_values: dict[Series, float] = field(default_factory=dict)
     last_sample: float | None = None
@@ -36,13 +38,14 @@ class Past:
 def read_past(connection: sqlite3.Connection, past: Past, now: float) -> None:
     """Fills `past` as it goes, incidents first, so that a damaged file yields what it can."""
     [(past.last_incident_id,)] = connection.execute("select coalesce(max(id), 0) from incidents")
-    past.incidents = read_incidents(connection, now - RECENT_S)
+    past.incidents = read_incidents(connection, now - RECENT_S, last_boot(connection))
     for boot_id, sequence in connection.execute("select boot_id, sequence from log_cursor"):
         past.cursor = LogCursor(boot_id, sequence)
     past.memory = dict(connection.execute("select name, value from memory"))
     last_run = "select boot_id, stopped from runs order by id desc limit 1"
     past.boot_id, stopped = connection.execute(last_run).fetchone() or (None, 0)
     past.stopped_cleanly = stopped is not None
+    past.pauses = read_pauses(connection)
     names = series_names(connection)
     past.trends.load(connection, names, now)
     past.last_sample = last_block_time(connection)

@@ -12,8 +12,9 @@ from nodevet import __version__
 from nodevet.agent.store.backlog import Backlog, LogCursor
 from nodevet.agent.store.connect import inert_text
 from nodevet.agent.store.documents import as_json
-from nodevet.agent.store.incident_rows import RECENT_S, Ack, waiting_acks
+from nodevet.agent.store.incident_rows import RECENT_S, Ack, is_kept, waiting_acks
 from nodevet.agent.store.minute import Minute
+from nodevet.agent.store.pauses import excused, with_mark
 from nodevet.agent.store.resume import why_unrecorded
 from nodevet.agent.store.sink import Sink
 from nodevet.model.events import Event
@@ -64,7 +65,7 @@ class Store:
         self.memory = past.memory
         self.next_incident_id = past.last_incident_id + 1
         self._incidents = {incident.id: incident for incident in past.incidents}
-        self._trends = past.trends
+        self._trends, self._pauses = past.trends, with_mark(past.pauses, "start", self._now)
         self._minute.before = past.last_values
         self._last_tick: tuple[float, float] | None = None
         self._unrecorded = (past.last_sample, why_unrecorded(past, boot_id))
@@ -185,6 +186,7 @@ class Store:
     def mark(self, kind: str, now: float, detail: str = "") -> None:
         """pause, resume, device-added, device-removed, reload: whatever a timeline should show."""
         self._backlog.mark(kind, now, detail)
+        self._pauses = with_mark(self._pauses, kind, now)
         if not self.problem:
             self.flush()
 
@@ -211,7 +213,9 @@ class Store:
         if self._history is None or self._history_age * max(self._sink.interval_s, 1) >= (
             _HISTORY_TICKS
         ):
-            self._history = History(buckets=self._trends.with_minute(self._minute))
+            self._history = History(
+                buckets=excused(self._trends.with_minute(self._minute), self._pauses)
+            )
             self._history_age = 0
         return History(buckets=self._history.buckets, incidents=tuple(self._incidents.values()))
 
@@ -273,7 +277,7 @@ class Store:
             self._trends.add(block)
             self._backlog.add_block(block)
             for number, incident in list(self._incidents.items()):
-                if incident.closed is not None and incident.closed < self._now - RECENT_S:
+                if not is_kept(incident, self._now - RECENT_S, self._boot_id):
                     del self._incidents[number]
 
 
