@@ -205,6 +205,24 @@ def latencies(folder: Path) -> None:
                 taken.append(time.time() - began)
         usual, worst = statistics.median(taken), max(taken)
         print(f"{rule:16} in the database after {usual:.2f} s, at worst {worst:.2f} s")
+    hung_start(folder / "driver.hung")
+
+
+def hung_start(folder: Path) -> None:
+    node = busy_node(folder).change(call="nvmlInitWithFlags", answer="block")
+    with Agent(node, interval=1) as agent:
+        agent.wait((folder / "calls").exists)
+        began, taken = (folder / "calls").stat().st_mtime, []
+        for severities in (("warn", "fail"), ("fail",)):
+            agent.wait(
+                lambda s=severities: any(i["finding"]["severity"] in s for i in agent.incidents())
+            )
+            taken.append(time.time() - began)
+    print(
+        "driver.hung      in the database after {:.2f} s, and a failure after {:.2f} s".format(
+            *taken
+        )
+    )
 
 
 def main() -> None:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from nodevet.checks import incidents_scene as scenes
 from nodevet.checks.incidents_scene import Fault, Scene, escalated, folded, is_past, members
 from nodevet.checks.incidents_verdict import unacknowledged
+from nodevet.checks.slow_start import RULE as SLOW_START
 from nodevet.model.findings import Action, Finding, Report, Severity
 from nodevet.model.history import WINDOW_S, Incident, Workload
 from nodevet.model.reading import value_or
@@ -76,7 +77,7 @@ class Tracker:
             incident.part == self._scene.part_of(finding.subject)
             and incident.finding.rule != finding.rule
             and incident.finding.rule.split(".")[0] == finding.rule.split(".")[0]
-            and (incident.closed or self._now) > self._now - WINDOW_S
+            and abs(self._now - (incident.closed or self._now)) < WINDOW_S
             for incident in known
         )
 
@@ -89,7 +90,7 @@ class Tracker:
         rules = clearing()
 
         def hold_s(each: Finding) -> float:
-            at_once = each.severity is Severity.FAIL or is_past(each)
+            at_once = each.severity is Severity.FAIL or is_past(each) or each.rule == SLOW_START
             return rules.hold_s.get(each.rule, 0 if at_once else rules.warning_hold_s)
 
         return any(
@@ -141,7 +142,8 @@ class Tracker:
             resumable = not any(map(is_past, members(incident.finding)))
         else:
             resumable = incident.cleared_by == scenes.RECOVERY
-        return resumable and self._now - incident.closed < max(self.clear_after_s, 1) * FLAP_FACTOR
+        ended = incident.closed if incident.closed <= self._now else incident.last_seen
+        return resumable and abs(self._now - ended) < max(self.clear_after_s, 1) * FLAP_FACTOR
 
     def _workloads_of(self, finding: Finding) -> tuple[Workload, ...]:
         """A fault in anything but a GPU may touch every job on the node."""
@@ -169,7 +171,10 @@ class Tracker:
                 yield Change("escalated" if worse else "updated", after)
         elif not lingering:
             reason = next((each for each in _TELLING_FIRST if each in reasons), reasons[0])
-            yield Change("closed", replace(incident, closed=self._now, cleared_by=reason))
+            if self._now < incident.opened:  # The clock has been set back.
+                incident = replace(incident, last_seen=self._now)
+            closed = max(self._now, incident.opened)
+            yield Change("closed", replace(incident, closed=closed, cleared_by=reason))
 
     def _has_stayed_well(self, finding: Finding, fault: Fault, reason: str) -> bool:
         if scenes.outlasts_its_evidence(finding) or reason in (scenes.REPLACEMENT, scenes.IGNORED):

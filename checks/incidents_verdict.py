@@ -14,7 +14,7 @@ from nodevet.checks.incidents_scene import (
     outlasts_its_evidence,
 )
 from nodevet.model.findings import Action, Finding, Report, Severity, Status, Verdict
-from nodevet.model.history import History, Incident
+from nodevet.model.history import BUCKET_S, History, Incident
 from nodevet.model.snapshot import Snapshot
 
 
@@ -43,9 +43,11 @@ def with_incidents(report: Report, snapshot: Snapshot, history: History | None) 
     )
 
 
-def since_acknowledged(history: History) -> History:
+def since_acknowledged(history: History, now: float | None = None) -> History:
     """For `judge`: an ack answers for its part's past, so rules over time start afresh."""
     acks = {i.part: i.closed for i in history.incidents if i.cleared_by == ACK and i.closed}
+    if now is not None:  # One that the clock has gone back past would blind them until then.
+        acks = {part: at for part, at in acks.items() if at <= now + BUCKET_S}
     if not acks:
         return history
     buckets = {

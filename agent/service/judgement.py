@@ -10,6 +10,7 @@ from nodevet.checks.all_rules import checks_for
 from nodevet.checks.engine import judge
 from nodevet.checks.incidents import NEW, Happening, Tracker
 from nodevet.checks.incidents_verdict import since_acknowledged, with_incidents
+from nodevet.checks.slow_start import with_slow_start
 from nodevet.model.findings import Report
 from nodevet.model.history import Incident, Workload
 from nodevet.model.snapshot import Snapshot
@@ -60,8 +61,9 @@ class Judgement:
             snapshot,
             self._settings,
             self._rules,
-            since_acknowledged(replace(history, incidents=tuple(known))),
+            since_acknowledged(replace(history, incidents=tuple(known)), snapshot.time),
         )
+        report = with_slow_start(report, snapshot, self._settings)
         lately = (w for w, at in self._ended.items() if now - at < _WORKLOAD_MEMORY_S)
         workloads = sorted({*self._present, *lately}, key=lambda each: (each.gpu, each.pid))
 

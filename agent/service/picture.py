@@ -203,9 +203,11 @@ class Picture:
 
 
 def _stage(held: Held | None) -> int:
-    """0 while a read is merely under way, 1 once it is stale, and 2 once it hangs."""
+    """0 while a read is merely under way, 1 once it is stale, 2 once it warns, 3 once it hangs."""
     if held is None:
         return 0
     if held.stall.seconds > held.stall.timeout_s / 2:
+        return 3
+    if held.stall.seconds > TIMEOUT_S / 2:
         return 2
     return held.running_s >= (STALE_S if held.stall.area in ("gpu", "nic") else OTHER_AREAS_S)

@@ -7,12 +7,14 @@ from nodevet.agent.collectors.kernel_log import tally_records
 from nodevet.checks.engine import judge
 from nodevet.checks.incidents import NEW, Tracker
 from nodevet.checks.incidents_verdict import since_acknowledged, with_incidents
+from nodevet.checks.slow_start import with_slow_start
 from nodevet.evidence.kmsg import Record
 from nodevet.model.findings import Action, Verdict
 from nodevet.model.gpu import Gpu
 from nodevet.model.history import Bucket, History, Workload
 from nodevet.model.metrics import Series
 from nodevet.model.reading import UNTOLD, Missing, Why
+from nodevet.model.snapshot import Stall
 from nodevet.rules.clearing import clearing
 from nodevet.rules.rule_docs import rule_docs
 from nodevet.rules.settings import Settings
@@ -46,7 +48,8 @@ class Story:
         return History(incidents=tuple(self.incidents.values()), buckets=self.buckets)
 
     def judged(self, snapshot, rules=None):
-        return judge(snapshot, Settings(), rules, since_acknowledged(self.history()))
+        report = judge(snapshot, Settings(), rules, since_acknowledged(self.history()))
+        return with_slow_start(report, snapshot, Settings())
 
     def after(self, *waits_s):
         for wait_s in waits_s:
@@ -321,3 +324,48 @@ def test_a_gpus_fault_records_its_own_jobs_and_a_ports_records_all(story, node):
     story.after(0)
     pids = {i.finding.rule: [w.pid for w in i.workloads] for i in story.incidents.values()}
     assert pids == {"xid.fault": [5], "ib.port-down": [2, 5]}
+
+
+def test_a_clock_that_is_set_back_closes_nothing_before_it_opened(story, node):
+    node.set(PORT, state="Down")
+    story.after(1)
+    node.set(PORT, state="Active")
+    story.after(1)
+    story.edit = lambda snapshot: replace(snapshot, time=snapshot.time - 86400)
+    assert story.after(61) == [("ib.port-down", "recovery")]
+    assert story.incidents[1].closed == story.incidents[1].opened
+    node.set(PORT, state="Down")
+    assert story.after(5) == [("ib.port-down", "open")]
+
+
+def test_a_fault_does_not_rejoin_an_incident_that_the_clock_has_left_in_the_future(story, node):
+    node.set(PORT, state="Down")
+    story.after(1)
+    node.set(PORT, state="Active")
+    story.after(1, 61)
+    story.edit = lambda snapshot: replace(snapshot, time=snapshot.time - 86400)
+    node.set(PORT, state="Down")
+    assert story.after(5000) == [("ib.port-down", "recovery"), ("ib.port-down", "open")]
+
+
+def test_an_ack_in_the_future_blinds_no_rule(story):
+    story.port_dropped(3)
+    story.after(1)
+    story.ack(1)
+    assert since_acknowledged(story.history(), story.now).buckets == {}
+    story.now -= 900
+    story.port_dropped(3)
+    assert since_acknowledged(story.history(), story.now).buckets == story.buckets
+
+
+def test_a_driver_that_is_slow_to_start_warns_and_then_fails_as_one_incident(story):
+    def after(seconds):
+        stall = Stall(area="driver", name="", call="nvmlInit", seconds=seconds, timeout_s=25)
+        story.edit = lambda snapshot: replace(snapshot, stalls=(stall,), timeout_s=13)
+        story.after(1)
+        return [(i.finding.rule, i.finding.severity.value) for i in story.incidents.values()]
+
+    assert after(6) == []
+    assert after(7) == after(12) == [("driver.hung", "warn")]
+    assert after(13) == [("driver.hung", "fail")]
+    assert story.told == [("opened", 1), ("escalated", 1)]
