@@ -1,4 +1,4 @@
-"""Takes the backlog to the file, and outlasts a full disk and a corrupt or deleted file."""
+"""Takes the backlog to the file, and outlasts a bad disk and a corrupt or deleted file."""
 
 import contextlib
 import os
@@ -41,7 +41,8 @@ class Sink:
         self.files.refuse_if_foreign()
         try:
             with contextlib.suppress(OSError, sqlite3.OperationalError):  # The first write tells.
-                self._connect()
+                if not self._has_turned_read_only():
+                    self._connect()
             if os.path.exists(self.files.path):
                 with self.reading() as connection:
                     if schema_version(connection, self.files.path):
@@ -182,7 +183,17 @@ class Sink:
         reason = error.strerror if isinstance(error, OSError) and error.strerror else str(error)
         if "is full" in reason or ("I/O" in reason and self._no_room()) or "No space" in reason:
             reason = "the disk is full"
-        return f"cannot write {self.files.path}: {reason}"
+        elif self._has_turned_read_only():
+            reason = "the disk is read-only"
+        prefix = f"cannot write {self.files.path}: "
+        return prefix + reason.removeprefix(prefix)
+
+    def _has_turned_read_only(self) -> bool:
+        """A database on a read-only disk is a fault to outlast. No database there is a mistake."""
+        try:
+            return bool(os.statvfs(self.files.path).f_flag & os.ST_RDONLY)
+        except OSError:
+            return False
 
     def _no_room(self) -> bool:
         try:
