@@ -35,12 +35,12 @@ class Agent:
     """A context manager, which returns once the agent has judged the node or found it paused."""
 
     def __init__(self, node, *arguments, interval=0.2, env=None, prefix=()):
-        self.node = node
+        self.node, self.process = node, None
         self.db = node.folder / "state" / "nodevet.db"
         self._log = node.folder / "agent.log"
         self._env = env or {}
         options = ["--root", node.root, "--db", self.db, "--interval", interval, *arguments]
-        self._command = [*prefix, command.NODEVET, "agent", *map(str, options)]
+        self.command = [*prefix, command.NODEVET, "agent", *map(str, options)]
 
     def __enter__(self):
         self.start()
@@ -62,7 +62,7 @@ class Agent:
         environment = {k: v for k, v in {**environment, **self._env}.items() if v is not None}
         self._started = time.time()
         with open(self._log, "a") as log:
-            self.process = subprocess.Popen(self._command, env=environment, stderr=log)
+            self.process = subprocess.Popen(self.command, env=environment, stderr=log)
 
     def stop(self, number=signal.SIGTERM):
         self.process.send_signal(number)

@@ -1,0 +1,56 @@
+"""Steps one agent's clock, turns its disk read-only and weighs its heap. See mishaps.c."""
+
+import hashlib
+import os
+import struct
+import subprocess
+from functools import cache
+from pathlib import Path
+
+from tests.rig.library import BUILD, compiler
+
+SOURCE = Path(__file__).with_name("mishaps.c")
+
+
+@cache
+def _library():
+    library = BUILD / f"mishaps-{hashlib.sha256(SOURCE.read_bytes()).hexdigest()[:16]}.so"
+    if not library.exists():
+        BUILD.mkdir(parents=True, exist_ok=True)
+        flags = ["-shared", "-fPIC", "-O1", "-Wall", "-Werror", "-Wno-deprecated-declarations"]
+        scratch = library.with_suffix(f".{os.getpid()}.so")
+        subprocess.run([*compiler(), *flags, SOURCE, "-ldl", "-pthread", "-o", scratch], check=True)
+        scratch.rename(library)
+    return library
+
+
+class Mishaps:
+    def __init__(self, node):
+        self.clock_s = 0
+        self._folder = node.folder
+        (node.folder / "switches").write_bytes(bytes(16))
+        self.env = {
+            "LD_PRELOAD": f"{_library()} {node.environment()['LD_PRELOAD']}",
+            "MISHAPS": str(node.folder),
+            "MISHAPS_DISK": f"{node.folder.resolve()}/state/",
+        }
+
+    def _set(self, position, number):
+        with open(self._folder / "switches", "r+b", buffering=0) as switches:
+            switches.seek(8 * position)
+            switches.write(struct.pack("q", number))
+
+    def step_clock(self, seconds):
+        self.clock_s += seconds
+        self._set(0, self.clock_s)
+
+    def read_only(self, on):
+        self._set(1, on)
+
+    def weigh_heaps(self):
+        """Call it before the agent starts. Python's own allocator would hide small objects."""
+        self.env |= {"MISHAPS_HEAP": "1", "PYTHONMALLOC": "malloc"}
+
+    def heap(self, pid):
+        """Bytes in use, twenty times a second since the process began."""
+        return [int(line) for line in (self._folder / f"heap.{pid}").read_text().split()]
