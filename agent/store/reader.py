@@ -109,7 +109,8 @@ class Reader:
         """When the recording ended, unless an agent is at it still."""
         newest = "select started, stopped, interval_s from runs order by id desc"
         started, stopped, interval_s = self._connection.execute(newest).fetchone() or (0, 0, 0)
-        last = max(started, (self.recorded() or (0, 0))[1])
+        sampled = (self.recorded() or (0, 0))[1]
+        last = sampled if sampled and started > now else max(started, sampled)  # The clock stepped.
         if stopped is not None:
             return float(stopped)
         return float(last) if now - last > _LAG_S + 2 * interval_s else None

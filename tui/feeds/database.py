@@ -36,6 +36,7 @@ _CHANGES = """select (select max(time) from tail), (select max(id) from blocks),
     (select max(id) from acks), (select max(id) from marks), count(*), total(closed)
     from incidents"""
 _EVENTS = "select time, document from events where time <= ? order by time desc, id desc limit ?"
+_LAST_EVENTS = "select time, document from events where +time <= ? order by id desc limit ?"
 
 
 class DatabaseFeed:
@@ -92,8 +93,9 @@ class DatabaseFeed:
         turns = (t for each in incidents for t in (each.opened, each.closed) if t is not None)
         if at is not None and (note or any(saved < turn <= at for turn in turns)):
             report = as_incidents_had_it(report, incidents, at)
-        elif at is None and (news := [i.opened for i in incidents if i.opened > saved]):
-            report = as_incidents_had_it(report, incidents, max(now, *news))
+        elif at is None and any(saved < i.opened and (i.closed or 0) <= now for i in incidents):
+            times = (each.closed or each.opened for each in incidents)
+            report = as_incidents_had_it(report, incidents, max(now, *times))
         if isinstance(uptime := snapshot.host.uptime_s, float | int) and not note:
             snapshot = replace(
                 snapshot, host=replace(snapshot.host, uptime_s=uptime + seen - saved)
@@ -164,7 +166,8 @@ def _points(track: Track, kind: str) -> Points:
 
 def _log(db: sqlite3.Connection, until: float, snapshot: Snapshot) -> Reading[KernelLog]:
     events = []
-    for logged, document in db.execute(_EVENTS, (until, _MOST_EVENTS)).fetchall():
+    query = _LAST_EVENTS if until == float("inf") else _EVENTS  # The clock may have gone back.
+    for logged, document in db.execute(query, (until, _MOST_EVENTS)).fetchall():
         event = msgspec.json.decode(document, type=Event)
         events.append(replace(event, first=replace(event.first, time=logged)))
     readable = isinstance(snapshot.log, KernelLog)

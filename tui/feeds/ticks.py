@@ -10,7 +10,7 @@ import msgspec
 from nodevet.agent.store.connect import KEYS_PER_BLOCK, MINUTE
 from nodevet.agent.store.minute import decoded
 from nodevet.agent.store.summaries import Column
-from nodevet.agent.store.trends import read_tail, series_names
+from nodevet.agent.store.trends import last_block_time, read_tail, series_names
 from nodevet.model.metrics import Series
 from nodevet.tui import counters
 from nodevet.tui.feed import RECENT_S, RISE_S, Points
@@ -39,6 +39,8 @@ class TickReader:
 
     def at(self, db: sqlite3.Connection, at: float) -> Ticks | None:
         tail = read_tail(db)
+        if at == float("inf"):  # The last to be taken, which a step back leaves behind others.
+            at = tail.times[-1] if tail.times else (last_block_time(db) or 0) + 0.001
         width = len(tail.series)
         rows = (row + [None] * (width - len(row)) for row in tail.rows)
         newest = _Run(tail.times, dict(zip(tail.series, zip(*rows, strict=False), strict=False)))
