@@ -10,7 +10,6 @@ from nodevet.model.errors import InputError
 MARK = "# Written by nodevet service install. Put changes in a drop-in: systemctl edit nodevet\n"
 _TEMPLATE = os.path.join(os.path.dirname(__file__), "nodevet.service")
 _PACKAGED = "/usr/bin/nodevet"  # The .deb and .rpm make it a link.
-_HOMES = ("/home/", "/root/", "/run/user/")
 _TEMPORARY = ("/tmp/", "/var/tmp/")
 
 
@@ -24,8 +23,6 @@ def unit_text(arguments: Sequence[str], reads: Iterable[str], writes: Iterable[s
     folders = sorted(set(writes))
     own = (sys.executable, sys.prefix, sys.base_prefix, nodevet.__file__, command[0])
     needed = [f"{each}/" for p in (*own, *reads, *folders) for each in (p, os.path.realpath(p))]
-    if any(path.startswith(_HOMES) for path in needed):
-        text = text.replace("ProtectHome=yes", "ProtectHome=read-only")
     if any(path.startswith(_TEMPORARY) for path in needed):
         text = text.replace("PrivateTmp=yes\n", "")
     extra = "".join(f"ReadWritePaths={_quoted(folder)}\n" for folder in folders)

@@ -61,7 +61,12 @@ exec >/out/log 2>&1
 set -ex
 show() { systemctl show --value -p "$1" nodevet; }
 await() { for _ in $(seq 300); do eval "$1" && return; sleep 0.2; done; false; }
+mkdir /home/ada
+mount -t tmpfs ada /home/ada
 systemctl start nodevet
+grep ' /home/ada ro' "/proc/$(show MainPID)/mountinfo"
+hostname gpu017
+[ "$(nsenter --target "$(show MainPID)" --uts uname -n)" = gpu017 ]
 await 'show StatusText | grep "fail: 8 GPUs, 1 incident open"'
 systemctl reload nodevet
 await 'grep "config is reloaded" /out/agent'
