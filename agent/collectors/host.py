@@ -22,6 +22,8 @@ _HYPERVISORS = re.compile("QEMU|KVM|VMware|Virtual Machine|Xen|OpenStack|Google 
 _NO_PRESSURE = Missing(
     Why.ABSENT, "there is no /proc/pressure/io", "boot with psi=1, or run nodevet agent"
 )
+_IOWAIT_SLIP_S = 3
+_most_waited: dict[str, float] = {}  # By root.
 
 
 class Boot(NamedTuple):
@@ -136,7 +138,14 @@ def _with_resources(tree: DirectoryTree, host: Host) -> Host:
     try:
         # cpu_count() would ask this machine's libc, whatever the root.
         times = psutil.cpu_times(percpu=True)
-        waited = round(sum(cpu.iowait for cpu in times), 2) if times else UNTOLD
+        waited = _steadied(tree, sum(cpu.iowait for cpu in times)) if times else UNTOLD
         return replace(host, cpus=len(times) or UNTOLD, iowait_s=waited)
     except (OSError, LookupError, ValueError, TypeError, AttributeError):
         return replace(host, cpus=Missing(Why.ABSENT, "/proc/stat is absent or incomplete"))
+
+
+def _steadied(tree: DirectoryTree, waited_s: float) -> float:
+    """The kernel's iowait can slip back, which in a counter would mean that it began again at 0."""
+    if not 0 < _most_waited.get(tree.root, 0) - waited_s < _IOWAIT_SLIP_S:
+        _most_waited[tree.root] = waited_s
+    return round(_most_waited[tree.root], 2)

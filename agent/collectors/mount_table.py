@@ -26,8 +26,8 @@ def read_mount_table(tree: Tree) -> Reading[list[Entry]]:
     """psutil merges a mount's flags with its filesystem's, and only the latter show a fault."""
     for process in own_process(tree):
         if isinstance(table := tree.text(f"proc/{process}/mountinfo"), str):
-            halves = (line.partition(" - ") for line in table.splitlines())
-            rows = ((left.split(), right.split()) for left, _, right in halves)
+            halves = (line.partition(" - ") for line in _lines(table))
+            rows = ((left.split(" "), right.split(" ")) for left, _, right in halves)
             return [
                 Entry(_unescaped(a[4]), _unescaped(b[1]), b[0], b[2], a[2], a[3])
                 for a, b in rows
@@ -35,13 +35,18 @@ def read_mount_table(tree: Tree) -> Reading[list[Entry]]:
             ]
     for path in ("proc/mounts", "proc/self/mounts"):
         if isinstance(table := tree.text(path), str):
-            fields = (line.split() for line in table.splitlines())
+            fields = (re.split("[ \t]+", line) for line in _lines(table))
             return [
                 Entry(_unescaped(row[1]), _unescaped(row[0]), row[2], row[3])
                 for row in fields
                 if len(row) > 3
             ]
     return Missing(Why.ABSENT, "there is no mount table in /proc")
+
+
+def _lines(table: str) -> list[str]:
+    """The kernel escapes only space, tab and newline, and any user can name a FUSE mount."""
+    return [line.removesuffix("\r") for line in table.split("\n")]
 
 
 def _unescaped(field: str) -> str:

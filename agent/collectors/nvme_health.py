@@ -17,6 +17,8 @@ _COMMAND = struct.Struct("=B3xI16xQ4xII28x")  # Opcode, namespace, buffer, lengt
 _GET_LOG_PAGE, _HEALTH_LOG, _WHOLE_DRIVE = 0x02, 0x02, 0xFFFFFFFF
 _RETAIN_EVENTS = 1 << 15  # Or the drive would take this read for an answer to its alarm.
 _LOG_BYTES = 512
+_STATUS_CODE = 0x7FF  # With its type, and without the bits about trying again.
+_NO_SUCH_LOG = (0x001, 0x002, 0x00B, 0x109)  # Invalid opcode, field, namespace or log page.
 _TEMPERATURE_WARNING = 0x02
 _FROM_THE_LOG = ("critical_warning", "spare_percent", "used_percent", "media_errors")
 _NEEDS_ROOT = Missing(Why.DENIED, "reading a drive's health log needs root", "run as root")
@@ -57,7 +59,7 @@ def _health_log(tree: Tree, name: str) -> Reading[bytes]:
                 page = (_LOG_BYTES // 4 - 1) << 16 | retain | _HEALTH_LOG
                 # The timeout stays the kernel's: it resets a controller when one runs out.
                 command = _COMMAND.pack(_GET_LOG_PAGE, _WHOLE_DRIVE, *log.buffer_info(), page)
-                if not fcntl.ioctl(descriptor, _ADMIN_COMMAND, bytearray(command)):
+                if not (status := fcntl.ioctl(descriptor, _ADMIN_COMMAND, bytearray(command))):
                     return log.tobytes()
         finally:
             os.close(descriptor)
@@ -67,6 +69,8 @@ def _health_log(tree: Tree, name: str) -> Reading[bytes]:
         return Missing(Why.ABSENT, "the drive has no file in /dev", "run nodevet on the host")
     except OSError as error:
         return Missing(Why.FAILED, f"cannot read the drive's health log: {error.strerror}")
+    if (code := status & _STATUS_CODE) not in _NO_SUCH_LOG:
+        return Missing(Why.FAILED, f"the drive refused its health log with status {code:#x}")
     return Missing(Why.UNSUPPORTED, "the drive keeps no health log")
 
 

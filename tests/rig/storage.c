@@ -16,12 +16,15 @@
 enum { LOG_BYTES = 512, INVALID_FIELD = 0x4002, RETAIN_EVENTS = 1 << 15 };
 
 /* A drive is a plain file that holds its health log. One byte more makes it older than NVMe 1.3,
-   and an empty one refuses the caller, as the kernel does without CAP_SYS_ADMIN. */
+   an empty one refuses the caller, as the kernel does without CAP_SYS_ADMIN, and one of two bytes
+   answers with that status. */
 static int health_log(int fd, off_t size, struct nvme_admin_cmd *command) {
     if (size == 0) {
         errno = EACCES;
         return -1;
     }
+    uint16_t status;
+    if (size == sizeof status) return pread(fd, &status, sizeof status, 0) > 0 ? status : -1;
     uint32_t allowed = size == LOG_BYTES ? RETAIN_EVENTS : 0;
     if (command->opcode != 0x02 || command->nsid != 0xffffffff || command->timeout_ms ||
         command->data_len != LOG_BYTES || (command->cdw10 & ~allowed) != (127u << 16 | 0x02))

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from nodevet.agent.collectors.mount_table import read_mount_table
 from nodevet.agent.collectors.mounts import read_mounts
 from nodevet.agent.collectors.tree import DirectoryTree
 from tests.rig import command
@@ -105,6 +106,22 @@ def test_multipath_partitions_bind_mounts_and_bonds_are_seen_through(tmp_path):
     *_, (local, remote) = read_mounts(DirectoryTree(tmp_path), 10)
     assert (local.mount, local.drives) == ("/local", ("nvme4", "nvme10"))
     assert (remote.adapters, remote.options) == (("0000:1a:00.0", "0000:9a:00.1"), ("proto=rdma",))
+
+
+def test_a_mounts_name_is_one_field_whatever_a_user_puts_in_it(tmp_path):
+    forged = "/home/ada/x\u20281\x1f1\x1f0:9\x1f/\x1f/tmp"
+    table = (
+        f"5 1 0:50 / {forged} rw - fuse.mine /dev/fuse ro",
+        "6 1 0:51 / /data\u3000sets rw - nfs4 filer:/x rw",
+        "7 1 0:52 / /var/tmp rw - tmpfs  rw",
+    )
+    Writer(tmp_path).file("proc/1/mountinfo", "\r\n".join(table))
+    found = [(e.mount, e.device, e.options) for e in read_mount_table(DirectoryTree(tmp_path))]
+    assert found == [
+        (forged, "/dev/fuse", "ro"),
+        ("/data\u3000sets", "filer:/x", "rw"),
+        ("/var/tmp", "", "rw"),
+    ]
 
 
 def serve_fuse(device, statfs_error):
