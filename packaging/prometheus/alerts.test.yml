@@ -26,6 +26,31 @@ tests:
               description: "On the node: nodevet incidents, and nodevet explain gpu.lost"
       - {alertname: NodevetIncident, eval_time: 3m}
 
+  - name: an incident is not resolved by its agent's going away
+    interval: 1m
+    input_series:
+      # The node crashes.
+      - {series: 'up{job="nodevet", instance="crashed"}', values: 1 1 0x18}
+      - {series: 'nodevet_agent_polling{job="nodevet", instance="crashed"}', values: 1 1 stale}
+      - {series: 'nodevet_incident_opened_timestamp_seconds{job="nodevet", instance="crashed", incident="7", severity="warn"}', values: 9 stale}
+      - {series: 'nodevet_incident_opened_timestamp_seconds{job="nodevet", instance="crashed", incident="7", severity="fail"}', values: _ 9 stale}
+      # Its incident had closed before it went away.
+      - {series: 'up{job="nodevet", instance="closed"}', values: 1x4 0x15}
+      - {series: 'nodevet_agent_polling{job="nodevet", instance="closed"}', values: 1x4 stale}
+      - {series: 'nodevet_incident_opened_timestamp_seconds{job="nodevet", instance="closed", incident="7", severity="fail"}', values: 9 9 stale}
+      # It comes back mended.
+      - {series: 'up{job="nodevet", instance="mended"}', values: 1 1 0x7 1x10}
+      - {series: 'nodevet_agent_polling{job="nodevet", instance="mended"}', values: 1 1 stale _x7 1x10}
+      - {series: 'nodevet_incident_opened_timestamp_seconds{job="nodevet", instance="mended", incident="7", severity="fail"}', values: 9 9 stale}
+      # It is taken off the list of targets.
+      - {series: 'up{job="nodevet", instance="retired"}', values: 1 1 stale}
+      - {series: 'nodevet_incident_opened_timestamp_seconds{job="nodevet", instance="retired", incident="7", severity="fail"}', values: 9 9 stale}
+    promql_expr_test:
+      - expr: count by (instance, severity) (ALERTS{alertname="NodevetIncident"})
+        eval_time: 18m
+        exp_samples:
+          - {labels: '{instance="crashed", severity="fail"}', value: 1}
+
   - name: every way for an agent to be dead
     interval: 1m
     input_series:

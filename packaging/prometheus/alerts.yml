@@ -4,10 +4,18 @@ groups:
   - name: nodevet
     rules:
       - alert: NodevetIncident
-        # The series has the incident's own severity, warn or fail.
+        # The series has the incident's own severity, warn or fail. The second part keeps an alert
+        # firing while its agent is away: a node that has crashed is not a node that is mended.
         expr: >-
-          nodevet_incident_opened_timestamp_seconds
-          unless on (job, instance) nodevet_agent_paused == 1
+          (
+            nodevet_incident_opened_timestamp_seconds
+            unless on (job, instance) nodevet_agent_paused == 1
+          ) or on (job, instance, incident) (
+            last_over_time(nodevet_incident_opened_timestamp_seconds[1d])
+            and ignoring (alertname, alertstate) ALERTS{alertname="NodevetIncident"}
+            and on (job, instance) last_over_time(up[10m])
+            unless on (job, instance) nodevet_agent_polling == 1
+          )
         annotations:
           summary: "{{ $labels.instance }} {{ $labels.device }}: {{ $labels.rule }}; {{ $labels.action }}"
           description: "On the node: nodevet incidents, and nodevet explain {{ $labels.rule }}"

@@ -69,6 +69,7 @@ def test_the_pod_monitor_finds_the_pods_and_their_port(tmp_path):
     assert pod["metadata"]["labels"][monitor["jobLabel"]] == "nodevet"
     [endpoint], [port] = monitor["podMetricsEndpoints"], pod["spec"]["containers"][0]["ports"]
     assert port == {"name": endpoint["port"], "containerPort": 9900}
+    assert {"action": "labeldrop", "regex": "pod"} in endpoint["relabelings"]
 
 
 @pytest.mark.system
@@ -92,6 +93,7 @@ def test_values_that_cannot_work_are_refused(values, told, tmp_path):
 def test_without_privilege_the_pod_finds_faults_and_stays_up_through_them(node):
     node.files["proc/1/ns"] = ""  # By this, nodevet knows a mounted /proc from a copy.
     (node.write() / "dev/kmsg").chmod(0)  # As the device cgroup would have it.
+    (private := node.folder / "host/var/lib/nodevet/lost+found").mkdir(0o700, parents=True)
     with Pod(node, {}) as pod:
         report = Checked(pod.exec("nodevet", "check", "--json", "--root", "/host"))
         assert (report.verdict, report.json["host"]) == ("pass", "gpu-node-7")
@@ -107,6 +109,7 @@ def test_without_privilege_the_pod_finds_faults_and_stays_up_through_them(node):
         pod.stop()
         assert (pod.is_live(), pod.scrape()) == (False, "")
     assert (pod.host / "var/lib/nodevet/nodevet.db").stat().st_uid == 9835
+    assert private.stat().st_uid == 0
     with pod:  # The next pod has the first one's history.
         assert "Xid 48" in pod.exec("nodevet", "incidents", "--since", "1h").stdout
 

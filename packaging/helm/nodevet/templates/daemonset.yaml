@@ -67,7 +67,11 @@ spec:
               # /proc would give the agent the pod's name.
               printf '%s\n' "$NODE_NAME" >/host/etc/hostname
               mkdir -p /host/etc/nodevet
-              chown -hR {{ $user }}:{{ $user }} /var/lib/nodevet /run/nodevet-metrics
+              # No folder below them: lost+found or Slurm's state, once given away, is closed to us.
+              for folder in /var/lib/nodevet /run/nodevet-metrics; do
+                chown {{ $user }}:{{ $user }} $folder
+                find $folder -maxdepth 1 -type f -exec chown -h {{ $user }}:{{ $user }} {} +
+              done
               {{- if $library }}
               # That library alone: the rest of its folder was built for another libc.
               ln -sf /host-libraries/libnvidia-ml.so.1 /nvml/libnvidia-ml.so.1

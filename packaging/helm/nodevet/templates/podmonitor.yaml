@@ -22,4 +22,7 @@ spec:
         - action: replace
           sourceLabels: [__meta_kubernetes_pod_node_name]
           targetLabel: instance
+        # With the pod's name, each rollout would end every series and fire every alert anew.
+        - action: labeldrop
+          regex: pod
 {{- end }}
