@@ -12,6 +12,9 @@ from nodevet.rules.profile import Expect, Match, Profile
 from nodevet.rules.profiles import NO_PROFILE, platforms_for
 from nodevet.rules.settings import Settings
 
+# Among the gpu_ids of a machine that is never built without GPUs, and so is known with none left.
+_NO_GPU = 0x0000
+
 
 class Expectations:
     def __init__(self, configured: Expect, profiles: list[Profile]) -> None:
@@ -48,6 +51,8 @@ def recognise_platform(snapshot: Snapshot) -> Profile | None:
     on_bus = [device.device for device in value_or(snapshot.pci, ()) if device.role is Role.GPU]
     listed = [gpu.device_id for gpu in value_or(snapshot.gpus, ())]
     ids = {each for each in (*on_bus, *listed) if isinstance(each, int)}
+    if not ids and "pci" in snapshot.complete and value_or(snapshot.pci, ()):
+        ids = {_NO_GPU}
     matching = [p for p in platforms_for(frozenset(ids)) if _matches(p.match, snapshot, ids)]
     # A profile that names the machine says more than one that names only its board.
     return max(matching, key=lambda profile: bool(profile.match.product), default=None)

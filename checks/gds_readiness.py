@@ -91,7 +91,9 @@ def _filesystem(gds: Gds, node: Node) -> Iterator[Outcome]:
     elif suitable:
         yield from (Unread(way.doubt, way.mount.mount) for way in suitable if way.doubt is not None)
     else:
-        for mount, obstacles, *_ in ways:
+        # Beside data drives, a share that was never set up for RDMA is not what went wrong.
+        local = [way for way in ways if _is_for_data(way) and not way.mount.is_network]
+        for mount, obstacles, *_ in local or ways:
             options = ",".join((mount.filesystem, *mount.options))
             evidence = [Evidence("mounted as", options, source=mount.source)]
             summary = f"{_cost(gds)}: {'; '.join(each.words for each in obstacles)}"

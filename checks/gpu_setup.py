@@ -6,8 +6,10 @@ from nodevet.checks.phrases import commonest
 from nodevet.checks.registry import gpu_rule
 from nodevet.model.findings import Action, Evidence
 from nodevet.model.gpu import Gpu
-from nodevet.model.reading import Missing, Why, value_or
+from nodevet.model.reading import UNTOLD, Missing, Why, value_or
 from nodevet.rules.xids import recovery_action, usual_advice
+
+_SUPERCHIP_PERCENT = 75  # Of its siblings' limits, which move with the load on their CPUs.
 
 
 @gpu_rule("gpu.power-limit")
@@ -15,19 +17,21 @@ def power_limit(gpu: Gpu, node: Node) -> Outcome:
     limit, source = gpu.power_limit_w, "expect.power_limit_watts"
     if isinstance(limit, Missing):
         return limit
-    expected = node.expect.power_limit_watts
+    expected, percent = node.expect.power_limit_watts, node.thresholds.power_limit_percent
     if expected is None:
         others = [value_or(other.power_limit_w, 0) for other in node.like_gpus(gpu)]
         default, model = gpu.default_power_limit_w, node.model(gpu)
         # A superchip shares its power budget with the CPU, so its default is only a ceiling.
         if model and model.form == "superchip":
-            return NOT_APPLICABLE
+            if not any(others):
+                return NOT_APPLICABLE
+            default, percent = UNTOLD, min(percent, _SUPERCHIP_PERCENT)
         # Desktop cards of one name have different defaults, by maker.
         if isinstance(default, Missing) and not (model and any(others)):
             return default
         expected = value_or(default, max(others, default=0))
         source = "like GPUs" if isinstance(default, Missing) else "the board's default"
-    if limit * 100 >= expected * node.thresholds.power_limit_percent:
+    if limit * 100 >= expected * percent:
         return PASS
     wanted = f"{expected:.0f} W, from {source}"
     evidence = [Evidence("power limit", f"{limit:.0f} W", wanted, gpu.cite("power_limit_w"))]

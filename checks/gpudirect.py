@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from itertools import combinations
 
 from nodevet.checks.node import Node
 from nodevet.checks.outcome import NOT_APPLICABLE, PASS, Fault, Outcome, Unread
@@ -39,13 +38,19 @@ def _uses_rdma(node: Node) -> bool:
 
 def _switched_peers(node: Node) -> Iterator[tuple[Part, Part]]:
     graph = node.graph
-    linked = graph.nvlinks or {}
-    # Where NVLinks are untold, a board with NVSwitches still has them.
-    gpu_pairs = [] if graph.nvswitches else list(combinations(graph.gpus, 2))
-    pairs = [(gpu, nic) for gpu in graph.gpus for nic in node.once(_live_nics)]
-    for a, b in (*pairs, *((a, b) for a, b in gpu_pairs if (a.index, b.index) not in linked)):
-        if graph.path(a, b) in (PathClass.PIX, PathClass.PXB):
-            yield a, b
+    nics, gpus = node.once(_live_nics), graph.gpus
+    yield from ((gpus[a], nics[b]) for a, b in _on_one_switch(node, nics))
+    if not graph.nvswitches:  # Where NVLinks are untold, a board with NVSwitches still has them.
+        pairs = ((gpus[a], gpus[b]) for a, b in _on_one_switch(node, gpus) if a < b)
+        yield from ((a, b) for a, b in pairs if (a.index, b.index) not in (graph.nvlinks or {}))
+
+
+def _on_one_switch(node: Node, others: list[Part]) -> Iterator[tuple[int, int]]:
+    """The position of a GPU, and of one of the others."""
+    around = node.graph.surroundings(others)
+    for position, paths in enumerate(map(around.of, node.graph.gpus)):
+        near = (*paths.get(PathClass.PIX, ()), *paths.get(PathClass.PXB, ()))
+        yield from ((position, other) for other in sorted(near))
 
 
 @rule("pcie.acs")
@@ -82,7 +87,10 @@ def iommu(node: Node) -> Iterator[Outcome]:
     if not _uses_rdma(node) or node.host.virtual is True:
         yield NOT_APPLICABLE
         return
-    grace = any(map(node.graph.is_superchip, node.graph.gpus))
+    models = filter(None, map(node.model_on_bus, node.gpus_on_bus))  # These need no driver.
+    grace = any(map(node.graph.is_superchip, node.graph.gpus)) or any(
+        model.form == "superchip" for model in models
+    )
     wrong = []
     # On Grace a GPU's own group passes through by design; the setting shows on the NICs.
     for part in (*(() if grace else node.graph.gpus), *node.once(_live_nics)):
@@ -132,7 +140,7 @@ def module(node: Node) -> Iterator[Outcome]:
             ),
         ]
         yield Fault(
-            _HOST, "NICs cannot reach GPU memory, so data goes through the host's", evidence
+            _HOST, "with neither nvidia_peermem nor dma-buf, NICs cannot reach GPU memory", evidence
         )
 
 

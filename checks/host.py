@@ -179,7 +179,7 @@ def sockets(node: Node) -> Iterator[Outcome]:
         yield NOT_APPLICABLE
     elif found >= expected:
         yield PASS
-    elif not found or len(node.graph.cpu_nodes) < 2:
+    elif not found or any(isinstance(each.socket, Missing) for each in node.graph.cpu_nodes):
         yield Missing(Why.ABSENT, "the NUMA nodes do not tell the sockets apart")
     else:
         source, severity = node.expectations.basis("sockets")

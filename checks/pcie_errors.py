@@ -42,6 +42,14 @@ def _coverage(node: Node, field: str) -> Iterator[Outcome]:
         yield Unread(reading, label) if isinstance(reading, Missing) else PASS
 
 
+def _link_below(address: str | None, node: Node) -> str:
+    """A port counts the errors of its link, and it is the card in it that gets reseated."""
+    below = [each for each in node.once(endpoints) if address and each.parent == address]
+    if len(below) != 1:
+        return ""
+    return f" on the link to {node.subject_at(below[0].address, 'PCI device').device}"
+
+
 def _counter(device: PciDevice, field: str, what: str) -> list[Evidence]:
     counts = getattr(device, field)
     if not isinstance(counts, AerCounts) or not counts.total:
@@ -70,7 +78,7 @@ def uncorrected(node: Node) -> Iterator[Outcome]:
     in_use = _in_use(node)
 
     def fault(address: str | None, evidence: list[Evidence], fatal: bool, probing: bool) -> Fault:
-        summary = f"{'fatal' if fatal else 'uncorrected'} PCIe errors"
+        summary = f"{'fatal' if fatal else 'uncorrected'} PCIe errors{_link_below(address, node)}"
         found = Fault(node.subject_at(address, "PCI device"), summary, evidence)
         if probing and not fatal:
             note = "all were unsupported requests, which probing causes on healthy machines"
@@ -124,7 +132,7 @@ def corrected(node: Node) -> Iterator[Outcome]:
             known = node.pci.devices.get(address or "")
             evidence = _counter(known, "aer_correctable", "corrected") if known else []
             evidence += [quote(logged[address])] if address in logged else []
-            summary = f"{counted(total, 'corrected PCIe error')}"
+            summary = counted(total, "corrected PCIe error") + _link_below(address, node)
             yield Fault(node.subject_at(address, "PCI device"), summary, evidence)
 
 

@@ -5,11 +5,12 @@ from collections.abc import Callable
 from enum import Enum
 
 from nodevet.checks.node import NicPort, Node
+from nodevet.model.findings import Severity
 from nodevet.model.rdma import Nic, Port, PortState
 from nodevet.model.reading import Missing, value_or
 
 _FULL_SETS = (4, 8, 16, 32)
-_SEEKING_A_PARTNER = "Polling"  # A port with no cable is Disabled.
+_SEEKING_A_PARTNER, _NO_CABLE = "Polling", "Disabled"
 
 
 class Need(Enum):
@@ -64,12 +65,19 @@ def is_beside_gpu(nic: Nic, node: Node) -> bool | None:
 
 def need_for(this: NicPort, node: Node, is_well: Callable[[Port], bool], used: bool) -> Need:
     """How much jobs need a port that fails `is_well`. `used` says that it once carried traffic."""
+    if _every_port_is_expected(node):
+        return Need.RAIL
     beside = is_beside_gpu(this.nic, node)
     if beside is None:
         return _by_numbers(this, node, is_well, used)
     if not beside:
         return Need.UNSURE if used else Need.SPARE
     return _by_wiring(this, node, is_well, used)
+
+
+def _every_port_is_expected(node: Node) -> bool:
+    firm = node.expectations.basis("active_ports")[1] is Severity.FAIL
+    return firm and node.is_complete("nics") and len(node.ports) <= (node.expect.active_ports or 0)
 
 
 def _position(each: NicPort) -> tuple[int, str]:
@@ -127,4 +135,7 @@ def _by_numbers(this: NicPort, node: Node, is_well: Callable[[Port], bool], used
         return Need.RAIL
     anything_active = any(is_active(p.port) for p in node.ports)
     whole_set = well == full and (well >= 8 or per_gpu_already)
-    return Need.SPARE if anything_active and not used and (not well or whole_set) else Need.UNSURE
+    # A few ports are no set of rails, so nothing suggests that those with no cable should have one.
+    few = well < _FULL_SETS[0] and unwell >= well and this.port.physical_state == _NO_CABLE
+    spare = not well or whole_set or few
+    return Need.SPARE if anything_active and not used and spare else Need.UNSURE

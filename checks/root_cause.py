@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from nodevet.checks.chassis_cause import fold_chassis
 from nodevet.checks.folding import Findings, absorb, each_cause, having
 from nodevet.checks.node import Node
+from nodevet.checks.nvlink import uses_switches
 from nodevet.checks.nvlink_cause import GPU_GONE, fold_nvlinks
 from nodevet.checks.phrases import listed
 from nodevet.model.findings import Action, Evidence, Finding, Severity, Subject
@@ -40,16 +41,27 @@ def fold_by_cause(findings: Findings, node: Node) -> Findings:
     if len(serious) > 1:
         for fold in (
             fold_chassis,
+            _driver,
             _switch,
             fold_nvlinks,
             _ports,
             _counts,
+            _neighbours,
             _absent_part,
             _totals,
             _same_part,
         ):
             serious = fold(serious, node)
     return serious + [finding for finding in findings if finding.severity is Severity.INFO]
+
+
+def _driver(findings: Findings, node: Node) -> Findings:
+    """The services and modules that need the driver cannot run without it."""
+    services = ("nvlink.fabric-manager", "nvlink.imex", "gdr.module")
+    causes = ("driver.broken", "driver.mismatch")
+    return each_cause(
+        findings, causes, lambda c, e: c.severity is Severity.FAIL and e.rule in services
+    )
 
 
 def _switch(findings: Findings, node: Node) -> Findings:
@@ -106,6 +118,19 @@ def _counts(findings: Findings, node: Node) -> Findings:
     """One count that falls short puts others out."""
     effects = {"gpu.count": "affinity.nic-balance", "ib.count": "ib.rail-missing"}
     return each_cause(findings, effects, lambda cause, f: f.rule == effects[cause.rule])
+
+
+def _neighbours(findings: Findings, node: Node) -> Findings:
+    """A part that has gone leaves those that were wired to it unlike their baseline."""
+
+    def explains(cause: Finding, effect: Finding) -> bool:
+        changed = {evidence.what for evidence in effect.evidence}
+        if cause.rule in GPU_GONE or "GPU" in cause.subject.device:
+            return effect.rule == "baseline.degraded" and changed == {"nvlinks_up"} and meshed
+        return effect.rule == "baseline.drift" and changed <= {"nic_path", "name"}
+
+    meshed = not uses_switches(node)
+    return each_cause(findings, ["baseline.missing", *GPU_GONE], explains)
 
 
 def _absent_part(findings: Findings, node: Node) -> Findings:

@@ -52,6 +52,8 @@ def read_event(event: Event, node: Node) -> Logged:
         )
     elif family == "sxid" or entry.graded:
         severity, action = _as_graded(event.grade, severity, action)
+        if family == "xid" and event.grade is Grade.NONFATAL:  # If it matters, an Xid 154 follows.
+            severity, action = Severity.INFO, Action.NONE
         meaning = (
             f"{event.grade.value} {meaning}"
             if entry.graded and event.grade in (Grade.FATAL, Grade.NONFATAL)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from nodevet.agent.collectors.tree import Tree, unexpected
 from nodevet.model.cpus import parse_list, parse_mask
 from nodevet.model.host import NumaNode
-from nodevet.model.reading import UNTOLD, Missing, Reading, value_or
+from nodevet.model.reading import UNTOLD, Missing, Reading, Why, value_or
 
 NODES = "sys/devices/system/node"
 
@@ -47,12 +47,19 @@ def _node(tree: Tree, number: int) -> NumaNode:
     cpus = cpus_of_node(tree, number)
     memory = tree.text(f"{NODES}/node{number}/meminfo")
     total = re.search(r"MemTotal: +([0-9]{1,15}) kB", value_or(memory, ""))
-    package = "sys/devices/system/cpu/cpu{}/topology/physical_package_id"
-    socket = tree.number(package.format(cpus[0])) if isinstance(cpus, tuple) and cpus else UNTOLD
     return NumaNode(
         source="sysfs",
         number=number,
         cpus=cpus,
         memory_bytes=int(total[1]) << 10 if total else UNTOLD,
-        socket=UNTOLD if socket == -1 else socket,
+        socket=_socket(tree, value_or(cpus, ())),
     )
+
+
+def _socket(tree: Tree, cpus: tuple[int, ...]) -> Reading[int]:
+    """Interleaved memory makes one node of all sockets, whose CPUs come in blocks or in turn."""
+    package = "sys/devices/system/cpu/cpu{}/topology/physical_package_id"
+    ids = [tree.number(package.format(cpu)) for cpu in dict.fromkeys((*cpus[:2], *cpus[-1:]))]
+    if len({each for each in ids if isinstance(each, int)}) > 1:
+        return Missing(Why.UNSUPPORTED, "the NUMA node spans several sockets")
+    return UNTOLD if not ids or ids[0] == -1 else ids[0]

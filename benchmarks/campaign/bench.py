@@ -6,10 +6,12 @@ import subprocess
 import sys
 import time
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks.campaign.faults import Fault
+from benchmarks.campaign.platforms import healthy
 from nodevet.sim.healthy import UPTIME_S
 from nodevet.sim.scenario import Change, parse_scenario
 from nodevet.sim.world import World
@@ -20,8 +22,10 @@ from tests.rig.node import Rig
 from tests.rig.nvml_table import nvml_table
 from tests.rig.storage import preloaded
 from tests.rig.sysfs import Layout
+from tests.rig.system_disk import system_disk
 
 _LIBRARY = "libnvidia-ml.so.1"
+_library_without = cache(build_library)
 
 
 class Run(NamedTuple):
@@ -41,7 +45,7 @@ class Bench:
             **os.environ,
             # The loader reads its path once, so the library is changed behind a link.
             "LD_LIBRARY_PATH": str(folder),
-            "LD_PRELOAD": str(preloaded()),
+            "LD_PRELOAD": f"{preloaded()}:{system_disk()}",
             "NVML_RIG_TABLE": str(folder / "table"),
             "NODEVET_TRACEBACK": "1",
         }
@@ -94,7 +98,10 @@ class Bench:
     def _show(self, platform: str, faults: Sequence[Fault]) -> dict[Path, bytes]:
         """Returns what was in the files that it has tampered with since laying them out."""
         node = {key: value for fault in faults for key, value in fault.node.items()}
-        world = World(parse_scenario({"base": platform, "node": node}, "campaign"))
+        if node:
+            world = World(parse_scenario({"base": platform, "node": node}, "campaign"))
+        else:
+            world = healthy(platform).copy()
         changes = [Change(**change) for fault in faults for change in fault.change]
         for change in changes:
             world.apply(change)
@@ -104,9 +111,9 @@ class Bench:
         self._layout.show(world, extra)
         table = nvml_table(world).items()
         self._saved("table", "".join(f"{gpu}\t{key}\t{text}\n" for (gpu, key), text in table))
-        absent = {each.call for each in world.call_faults if each.answer == "absent"}
+        absent = frozenset(each.call for each in world.call_faults if each.answer == "absent")
         (self._folder / _LIBRARY).unlink(missing_ok=True)
-        (self._folder / _LIBRARY).symlink_to(build_library(absent) / _LIBRARY)
+        (self._folder / _LIBRARY).symlink_to(_library_without(absent) / _LIBRARY)
         originals: dict[Path, bytes] = {}
         for fault in faults:
             self._tamper(fault, originals)

@@ -79,7 +79,7 @@ def _clash(one: Fault, two: Fault) -> bool:
     def touched(fault: Fault) -> set[str]:
         parts = (change.get("part", "") for change in fault.change)
         fixed = {" ".join(part.split()[:2]) for part in parts if part and "$" not in part}
-        return fixed | set(fault.node)
+        return fixed | {*fault.node, *fault.files}
 
     return bool(touched(one) & touched(two))
 

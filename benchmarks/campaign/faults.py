@@ -25,6 +25,7 @@ class Fault(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     area: str
     needs: tuple[str, ...] = ()
     alone: bool = False
+    note: str = ""
 
     severity: Literal["", "warn", "fail", "warn or fail"] = ""
     only_warns_without: str = ""

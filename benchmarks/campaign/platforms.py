@@ -18,6 +18,11 @@ def platform_names() -> list[str]:
 
 
 @cache
+def spec_of(platform: str) -> NodeSpec:
+    return load_scenario(platform).node
+
+
+@cache
 def healthy(platform: str) -> World:
     return World(load_scenario(platform))
 
@@ -25,7 +30,7 @@ def healthy(platform: str) -> World:
 @cache
 def properties(platform: str) -> dict[str, bool]:
     """The words of a fault's `needs`."""
-    spec = load_scenario(platform).node
+    spec = spec_of(platform)
     return _of_gpus(spec) | _of_links(spec) | _of_network(spec) | _of_machine(spec)
 
 
@@ -102,7 +107,7 @@ def lacking(platform: str, needs: tuple[str, ...]) -> list[str]:
 
 def pick_parts(platform: str, seed: str, count: int = 1) -> list[dict[str, Any]]:
     """Values for the `$` names of `count` faults, which share no GPU, adapter or direct link."""
-    spec, node, dice = load_scenario(platform).node, healthy(platform).snapshot, random.Random(seed)
+    spec, node, dice = spec_of(platform), healthy(platform).snapshot, random.Random(seed)
     gpus = dice.sample(range(spec.gpus), spec.gpus)
     cabled = [nic for nic in node.nics if nic.ports[0].physical_state == "LinkUp"]
     nics = dice.sample(cabled, len(cabled))
@@ -135,11 +140,12 @@ def pick_parts(platform: str, seed: str, count: int = 1) -> list[dict[str, Any]]
 
 @cache
 def _figures(platform: str) -> dict[str, Any]:
-    spec = load_scenario(platform).node
+    spec = spec_of(platform)
     return {
         "gpus": spec.gpus,
         "fewer_gpus": spec.gpus - 1,
         "nics": spec.nics,
+        "cpus": list(range(spec.sockets * spec.cpus_per_socket)),
         "power_w": spec.power_w,
         "low_power_w": spec.power_w * 7 // 10,
         "half_width": spec.pcie_width // 2,

@@ -19,6 +19,7 @@ class Score:
     named: bool = True
     false_alarm: bool = False
     complaints: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
     seen: list[str] = field(default_factory=list)
     rules_fired: set[str] = field(default_factory=set)
     rules_known: set[str] = field(default_factory=set)
@@ -56,6 +57,7 @@ def score_faults(run: Run, platform: str, faults: Sequence[Fault]) -> Score:
     if run.report is None:
         return score
     found, verdict = problems(run), run.report["verdict"]
+    score.notes = [fault.note for fault in faults if fault.note]
     faults = [fault for fault in faults if fault.severity]
     for fault in faults:
         own = [each for each in found if names(each, fault, platform)]

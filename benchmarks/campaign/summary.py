@@ -33,6 +33,8 @@ def print_misses(results: Results) -> None:
         print(_wrapped(f"MISS {name}, on {', '.join(platform for platform, _ in misses)}"))
         for line in (*score.complaints[:4], *(f"{platform}: {seen}" for seen in score.seen[:5])):
             print(f"    {line}")
+        for note in score.notes:
+            print(_wrapped(f"    note: {note}"))
     print(end="\n" * bool(platforms))
 
 

@@ -1,6 +1,7 @@
 """A simulated node as a scenario's changes leave it."""
 
 from collections.abc import Callable
+from copy import copy
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -53,6 +54,13 @@ class World:
         for change in scenario.changes:
             if change.after_s <= elapsed_s:
                 self.apply(change)
+
+    def copy(self) -> "World":
+        """One that can be changed apart from this."""
+        other = copy(self)
+        other.log, other.call_faults = list(self.log), list(self.call_faults)
+        other._growing = list(self._growing)
+        return other
 
     @property
     def snapshot(self) -> Snapshot:

@@ -78,8 +78,8 @@ def test_faults_hours_apart_on_two_gpus_are_two_findings(node):
     ("text", "verdict"),
     [
         ("NETIR_LINK_EVT Fatal XC0 i0 Link 08 (0x004505c6)", "fail"),
-        ("RLW_RXPIPE Nonfatal XC0 i0 Link 03 (0x1)", "warn"),
-        ("pid=7, name=A, BCD Fatal x, RLW_RXPIPE Nonfatal XC0 i0 Link 03 (0x1)", "warn"),
+        ("RLW_RXPIPE Nonfatal XC0 i0 Link 03 (0x1)", "pass"),
+        ("pid=7, name=A, BCD Fatal x, RLW_RXPIPE Nonfatal XC0 i0 Link 03 (0x1)", "pass"),
     ],
 )
 def test_an_nvlink5_xid_is_judged_by_its_own_word(node, text, verdict):

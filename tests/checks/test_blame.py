@@ -1,0 +1,72 @@
+"""One fault names its own part, and not the sound ones that feel it."""
+
+import pytest
+
+from tests.rig import command
+
+DOWN = {"state": "Down", "physical_state": "Polling"}
+
+
+def test_what_needs_the_driver_is_not_blamed_while_it_is_down(rig):
+    node = rig("hgx-a100").set("driver", state="not-loaded")
+    node.set("host", fabric_manager_running=False, modules=["mlx5_ib"], open_kernel_module=False)
+    assert node.check().problems == [("driver.broken", "fail", "driver")]
+
+
+def test_grace_is_known_without_the_driver(rig):
+    result = rig("gh200").set("driver", state="mismatch").check()
+    assert (result.status("gdr.iommu"), len(result.problems)) == ("pass", 1)
+
+
+def test_errors_that_a_port_counts_name_the_card_in_it(rig):
+    node = rig("desktop").set("gpu 1 slot", aer_correctable={"total": 5000})
+    assert node.check().finding("pcie.aer-corrected")["summary"].endswith("on the link to GPU 1")
+
+
+@pytest.mark.parametrize(("base", "verdict"), [("dgx-1-v100", "fail"), ("dell-xe8640", "warn")])
+def test_a_machine_that_is_only_built_with_gpus_fails_with_none(rig, base, verdict):
+    assert rig(base).change("gpu *", remove=True).check().verdict == verdict
+
+
+def test_one_socket_of_two_is_told_from_interleaved_memory(rig):
+    node = rig("dgx-1-v100", sockets=1)
+    assert node.check().problems == [("host.sockets", "fail", "host")]
+    (node.root / "sys/devices/system/cpu/cpu15/topology/physical_package_id").write_text("1\n")
+    result = node.check()
+    assert (result.problems, result.status("host.sockets")) == ([], "not-checked")
+
+
+@pytest.mark.parametrize("part", ["gpu 1", "nic mlx5_0"])
+def test_the_neighbours_of_a_part_that_a_baseline_misses_are_not_blamed(rig, part, tmp_path):
+    node, baseline = rig("pcie-h100"), tmp_path / "good.toml"
+    command.run("baseline", "save", baseline, "--root", node.root, env=node.environment())
+    result = node.change(part, remove=True).check("--profile", baseline)
+    assert [rule for rule, _, _ in result.problems] == ["baseline.missing"]
+
+
+def test_a_port_that_the_config_counts_on_is_named(rig):
+    node = rig("pcie-h100").set("nic mlx5_1 port 1", **DOWN)
+    result = node.check(*node.config("[expect]\nactive_ports = 2"))
+    assert result.problems == [("ib.port-down", "fail", "mlx5_1")]
+
+
+def test_uncabled_adapters_beside_a_few_good_ones_are_spare_unless_a_cable_shows(rig):
+    node = rig("pcie-h100", far_nics=2)
+    assert node.check().problems == []
+    assert node.set("nic mlx5_3 port 1", **DOWN).check().problems == [
+        ("ib.port-down", "warn", "mlx5_3")
+    ]
+
+
+def test_a_superchips_power_limit_is_held_against_its_siblings_alone(rig):
+    node = rig("gb200").set("gpu *", power_limit_w=800.0).set("gpu 1", power_limit_w=700.0)
+    assert node.check().problems == []
+    assert node.set("gpu 1", power_limit_w=500.0).check().problems == [
+        ("gpu.power-limit", "warn", "GPU 1")
+    ]
+
+
+def test_a_home_share_is_not_blamed_for_the_data_drives_filesystem(rig):
+    node = rig("desktop", data_drives=1, shares=["nfs"], gds=True)
+    result = node.set("mount /raid", filesystem="btrfs").check("--only", "gds.filesystem")
+    assert result.problems == [("gds.filesystem", "warn", "/raid")]
