@@ -12,10 +12,12 @@ from nodevet.checks.registry import rule
 from nodevet.model.findings import Action, Evidence, Severity, Subject
 from nodevet.model.probes import ProbeRun, figure, in_words
 from nodevet.model.reading import Missing, Why
+from nodevet.rules.gpu_models import gpu_model
 
 _ALL_REDUCE = "all_reduce_busbw"
 # Below these, sound hardware is still far from its best.
 _FULL_SPEED_BYTES, _FULL_SPEED_ACROSS_BYTES = 256 << 20, 1 << 30
+_AS_ONE_NODE = 0.8
 _TOO_SMALL = Missing(
     Why.ABSENT, "its largest size is too small to fill the links", "run it with -e 2G or more"
 )
@@ -116,6 +118,19 @@ def scaling(node: Node) -> Iterator[Outcome]:
             yield _efficiency(node, results)
 
 
+def _ring_rate(smallest: Result, rates: dict[int, float]) -> float:
+    """What to expect of larger runs. A tree over two nodes sends half of what a ring does.
+
+    So its bus bandwidth is twice the network's, unless the NVLinks hold it back first.
+    """
+    rate = rates[smallest.nodes]
+    model = gpu_model(None, smallest.run.facts.get("gpu_name"))
+    within = rates.get(1) or (model.nvlinks * model.nvlink_gbs * 1e9 if model else 0)
+    if smallest.nodes > 2 or smallest.ranks == 2 or rate >= within * _AS_ONE_NODE > 0:
+        return rate
+    return rate / 2
+
+
 def _efficiency(node: Node, results: list[Result]) -> Outcome:
     shared = [size for size in results[0].rates if all(each.rates.get(size) for each in results)]
     if not shared:
@@ -138,7 +153,7 @@ def _efficiency(node: Node, results: list[Result]) -> Outcome:
     summary = f"all-reduce scaling efficiency against {counted(counts[0], 'node')}: {steps}"
     note = f"compared at {size / (1 << 20):,.6g} MiB, the largest size in every run"
     networked = next(count for count in counts if count > 1)
-    floor = rates[networked] * node.thresholds.probe_failing_percent / 100
+    floor = _ring_rate(runs[networked][0], rates) * node.thresholds.probe_failing_percent / 100
     fallen = next((count for count in counts if count > networked and rates[count] < floor), None)
     if fallen is None or size < _FULL_SPEED_ACROSS_BYTES:
         return Fault(Subject("cluster"), summary, evidence, note=note)

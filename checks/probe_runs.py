@@ -9,6 +9,8 @@ from nodevet.model.findings import Evidence, Subject
 from nodevet.model.probes import Mishap, ProbeRun
 from nodevet.model.reading import Missing, Why, is_missing
 
+_ON_DEVICES = ("gpu", "nvlink", "nccl", "ib")
+
 
 def probed_subject(node: Node, device: str, pci: str | None) -> Subject:
     """The part that a figure or an error names, with all that the node tells of it."""
@@ -39,9 +41,10 @@ def completed(node: Node) -> Iterator[Outcome]:
         yield from faults
         if run.trouble is not None:
             if run.essential or not is_missing(run.trouble, Why.UNSUPPORTED):
-                yield Unread(
-                    run.trouble, run.tool, blinding=run.essential and run.probe not in told
-                )
+                # The part that did not answer in time may be the one that hangs.
+                late = run.probe in _ON_DEVICES and is_missing(run.trouble, Why.TIMED_OUT)
+                blinding = run.essential and (late or run.probe not in told)
+                yield Unread(run.trouble, run.tool, blinding=blinding)
         elif not faults:
             yield PASS
         elif run.essential and run.probe not in told:

@@ -58,6 +58,7 @@ class Child:
         self._process: subprocess.Popen[bytes] | None = None
         self._trouble: Missing | None = None
         self._lines_end = 0
+        self.grace_s = _GRACE_S  # Between SIGTERM and SIGKILL.
         self._stdout, self._stderr = self._scratch(), self._scratch()
         if time.monotonic() >= deadline:
             self._trouble = TIME_RAN_OUT
@@ -125,12 +126,12 @@ class Child:
     def stop(self) -> None:
         if (process := self._process) is None:
             return
-        self._process = None
-        for number in (signal.SIGTERM, signal.SIGKILL):
+        for number, wait_s in ((signal.SIGTERM, self.grace_s), (signal.SIGKILL, _GRACE_S)):
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, number)
             with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(_GRACE_S)
+                process.wait(wait_s)
+        self._process = None  # Only now, so that a stop that is interrupted is made again.
 
 
 def die_with_parent(number: int) -> None:

@@ -18,6 +18,7 @@ from nodevet.model.reading import Missing, Reading, Why, value_or
 STRESS = "stress"  # Only its matrix multiplication, which a suite has from level 3 on.
 _STRESS_S = 30
 _LISTING_S = 30
+_STOPPING_S = 5  # The load is the host engine's, and goes on unless dcgmi lives to call it off.
 _REMEDY = "install NVIDIA's datacenter-gpu-manager package for a compute stress test"
 _LISTED = re.compile(r"^\| *(\d+) *\| Name:.*\n(?:.*\n){0,2}?.*Device UUID: (\S+)", re.MULTILINE)
 
@@ -75,7 +76,10 @@ def _diagnose(bench: Bench, tool: str, level: int | str, gpus: dict[int, Gpu]) -
         f"{TOOL}: " + (f"{_STRESS_S} s of load" if level == STRESS else f"level {level}")
     )
     began = time.time()
-    output = bench.run([tool, "diag", "-r", *tests, "-i", ",".join(map(str, gpus)), "-j"], env)
+    command = [tool, "diag", "-r", *tests, "-i", ",".join(map(str, gpus)), "-j"]
+    with bench.start(command, env) as child:
+        child.grace_s = _STOPPING_S
+        output = child.finish()
     runs = [run for piece in dcgm_json.read(output.text) for run in piece.snapshot.probes]
     if runs:
         run = runs[-1]

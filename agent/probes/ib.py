@@ -11,7 +11,7 @@ from nodevet.agent.probes.child import Output
 from nodevet.agent.probes.ib_notes import gains
 from nodevet.agent.probes.perftest import Lane, Perftest, Trial, free_port, lanes_of
 from nodevet.agent.probes.perftest_peer import Channel, Reply, Request, connect, serve
-from nodevet.agent.probes.placed import about, run_from
+from nodevet.agent.probes.placed import Placer, about, run_from
 from nodevet.evidence.probes.perftest import TOOL, read
 from nodevet.model.probes import ProbeRun
 from nodevet.model.reading import Missing, Reading, Why, is_missing
@@ -19,6 +19,8 @@ from nodevet.model.reading import Missing, Reading, Why, is_missing
 DEFAULT_PORT = 18514
 _LOOPBACK = "127.0.0.1"
 _LONGEST_RUN_S = 60.0
+# Loading such a port tells nothing new, and can leave perftest stuck in the driver.
+_UNFIT = ("ib.adapter-failed", "ib.hung", "ib.gid", "ib.rate")
 Runner = Callable[[Lane, Trial, float], Reading[Output]]
 
 
@@ -34,7 +36,8 @@ def probe_ib(
     if isinstance(ready := _prepare(bench, gid_index), Missing):
         yield _not_run(ready)
         return
-    tool, lanes = ready
+    tool, lanes, left_out = ready
+    yield from map(_not_run, left_out)
     trials = [Trial(queue_pairs), Trial(queue_pairs, on_gpu=True)]
     if thorough:
         trials += [Trial(), Trial(on_gpu=True), Trial(queue_pairs, far=True)]
@@ -56,24 +59,31 @@ def serve_ib(
     bench: Bench, address: str, port: int = DEFAULT_PORT, gid_index: int | None = None
 ) -> Iterator[ProbeRun]:
     ready = _prepare(bench, gid_index)
-    yield _not_run(ready) if isinstance(ready, Missing) else serve(bench, *ready, address, port)
+    yield _not_run(ready) if isinstance(ready, Missing) else serve(bench, *ready[:2], address, port)
 
 
 def _not_run(trouble: Missing) -> ProbeRun:
     return ProbeRun(probe="ib", tool=TOOL, trouble=trouble)
 
 
-def _prepare(bench: Bench, gid_index: int | None) -> Reading[tuple[Perftest, list[Lane]]]:
+def _prepare(
+    bench: Bench, gid_index: int | None
+) -> Reading[tuple[Perftest, list[Lane], list[Missing]]]:
+    """With the ports that are left out. A narrow slot is not: its figure shows what it costs."""
     if isinstance(bench.gpus, Missing):
         return bench.gpus
-    if isinstance(lanes := lanes_of(bench, bench.gpus), Missing):
+    placer = Placer(bench, _UNFIT)
+    if isinstance(lanes := lanes_of(bench, bench.gpus, placer), Missing):
         return lanes
     tool = Perftest(bench, gid_index)
     if (lack := tool.lacks(Trial())) is not None:
         return lack
     if not tool.binds_one_address:
         bench.progress("this perftest has no --bind_source_ip, so it may listen on every address")
-    return tool, lanes
+    used = {lane.label for lane in lanes}
+    unused = {f.subject.device: f.rule for f in placer.failing if f.subject.device not in used}
+    details = [f"{port} was left out, as it fails {why}" for port, why in unused.items()]
+    return tool, lanes, [Missing(Why.DENIED, detail) for detail in details]
 
 
 def _in_loopback(tool: Perftest, lane: Lane, trial: Trial, limit_s: float) -> Reading[Output]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from nodevet.agent.probes.bench import Bench
-from nodevet.agent.probes.placed import Placer, on_cpus, run_from
+from nodevet.agent.probes.placed import Placer, run_from, run_placed
 from nodevet.evidence.probes.nccl_tests import TOOL, read
 from nodevet.model.probes import ProbeRun
 from nodevet.model.reading import Missing, Reading, Why
@@ -17,6 +17,7 @@ _FOLDERS = ("/opt/nccl-tests/build", "/opt/nccl_tests/build", "/usr/local/nccl-t
 _ONE_GPU = Missing(Why.UNSUPPORTED, "a collective needs two GPUs or more")
 # Both are 8 bytes times a power of 4. Over PCIe the smaller fills the path, and ends in seconds.
 _OVER_NVLINK, _OVER_PCIE = "2G", "512M"
+_HANG_S = 300.0
 # One process needs no network, and NCCL would otherwise listen on one.
 _NO_NETWORK = {"NCCL_SOCKET_IFNAME": "=lo", "NCCL_RAS_ENABLE": "0", "NCCL_TESTS_DEVICE": "0"}
 
@@ -47,8 +48,7 @@ def _run(bench: Bench, program: str, collective: str, plan: Plan, limit_s: float
     command = [program, "-b", "8", "-e", largest, "-f", "4", "-g", str(count)]
     command += ["-w", "5", "-n", "20", "-c", "1"]
     variables = {"NCCL_DEBUG": "WARN", **plan.variables, **_NO_NETWORK}
-    with on_cpus(plan.binding.cpus):
-        output = bench.run(command, variables, limit_s)
+    output = run_placed(bench, command, plan, variables, limit_s, _HANG_S)
     run = run_from(output, read, "nccl", TOOL)
     figures = tuple(  # Old versions do not print which collective they are.
         replace(each, name=f"{collective}_{each.name.rpartition('_')[2]}")

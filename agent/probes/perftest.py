@@ -59,12 +59,12 @@ class Lane(NamedTuple):
         return self.plan.binding.cpus if trial.on_gpu else self.near_cpus
 
 
-def lanes_of(bench: Bench, gpus: tuple[Gpu, ...]) -> Reading[list[Lane]]:
+def lanes_of(bench: Bench, gpus: tuple[Gpu, ...], placer: Placer) -> Reading[list[Lane]]:
     """GPUs that have several nearest ports take turns at them."""
     if isinstance(bench.snapshot.nics, Missing):
         return bench.snapshot.nics
     ports = {f"{n.name}:{p.number}": (n, p) for n in bench.snapshot.nics for p in n.ports}
-    placer, lanes = Placer(bench), []
+    lanes = []
     turns: Counter[str] = Counter()
     for gpu in gpus:
         if isinstance(plan := placer.plan([gpu]), Missing):

@@ -2,15 +2,16 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
 from nodevet.agent.placing.cpuset import own_cpuset
 from nodevet.agent.probes.bench import Bench
-from nodevet.agent.probes.child import Output
+from nodevet.agent.probes.child import TIME_RAN_OUT, Output
 from nodevet.checks.engine import judge
 from nodevet.evidence.pieces import Piece, Text
+from nodevet.model.findings import Severity
 from nodevet.model.gpu import Gpu
 from nodevet.model.probes import Mishap, ProbeError, ProbeRun
 from nodevet.model.reading import Missing, Reading, Why, value_or
@@ -18,9 +19,10 @@ from nodevet.topology.placement import Plan, Planner, UnfitError
 
 
 class Placer:
-    def __init__(self, bench: Bench) -> None:
-        """The bench must have GPUs. A job is steered round a failing part, but a probe is not."""
-        report = judge(bench.snapshot, bench.settings, rules=())
+    def __init__(self, bench: Bench, heeded: Collection[str] = ()) -> None:
+        """The bench must have GPUs. Only a part that fails a `heeded` rule is steered round."""
+        report = judge(bench.snapshot, bench.settings, rules=heeded)
+        self.failing = [each for each in report.findings if each.severity is Severity.FAIL]
         self._planner = Planner(bench.snapshot, report, own_cpuset(), os.environ)
 
     def plan(self, gpus: Sequence[Gpu]) -> Reading[Plan]:
@@ -39,6 +41,22 @@ def on_cpus(cpus: Sequence[int]) -> Iterator[None]:
         yield
     finally:
         os.sched_setaffinity(0, usual)
+
+
+def run_placed(
+    bench: Bench,
+    command: Sequence[str],
+    plan: Plan,
+    variables: Mapping[str, str],
+    limit_s: float,
+    hang_s: float,
+) -> Output:
+    """No sound node needs `hang_s`, so a long --timeout is not spent on waiting."""
+    with on_cpus(plan.binding.cpus):
+        output = bench.run(command, variables, min(limit_s, hang_s))
+    if output.trouble == TIME_RAN_OUT and hang_s < limit_s:
+        return output._replace(trouble=Missing(Why.TIMED_OUT, f"it hung for {hang_s:.0f} s"))
+    return output
 
 
 def run_from(

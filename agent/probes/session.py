@@ -21,6 +21,7 @@ from nodevet.model.snapshot import Snapshot
 from nodevet.rules.settings import Settings
 
 _HANG_TIMEOUT_S = 25.0  # A call that blocks for half of this is stuck, as in a plain check.
+_LEAVING_S, _OUR_LEAVING_S, _LOOK_AGAIN_S = 1.5, 30.0, 0.5
 WITHOUT_GPUS = ("storage",)
 INTERRUPTED = Missing(Why.TIMED_OUT, "it was interrupted")
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -68,16 +69,36 @@ class Session:
         node, runs = Node(before, self.settings), []
         needs_gpus = any(name not in WITHOUT_GPUS for name, _ in probes)
         gpus = chosen_gpus(node, self.gpu_names) if needs_gpus else before.gpus
-        busy = None if self.force else refusal(node, value_or(gpus, ()), self.has_probed)
+        busy = None if self.force or not needs_gpus else self._refusal(node, deadline)
         end = deadline - min(self._reserve_s, (deadline - time.monotonic()) / 2) * needs_gpus
         bench = Bench(self.tree, before, self.settings, gpus, end, self.progress, self.tool_folders)
-        for name, probe in probes:
+        for turn, (name, probe) in enumerate(probes, 1):
             if busy is not None and name not in WITHOUT_GPUS:
-                runs.append(ProbeRun(probe=name, tool=f"probe {name}", trouble=busy))
-            else:
-                self.has_probed = True
-                runs += self._run_one(name, probe, bench)
+                refused = ProbeRun(probe=name, tool=f"probe {name}", trouble=busy, essential=True)
+                runs += [refused] * (refused not in runs)
+                continue
+            self.has_probed = True
+            # One that hangs leaves half of the time to the rest.
+            bench.deadline = end - max(0, end - time.monotonic()) / 2 * (turn < len(probes))
+            runs += self._run_one(name, probe, bench)
         return runs
+
+    def _refusal(self, node: Node, deadline: float) -> Missing | None:
+        """A load that has just ended, ours above all, takes a moment to leave the GPUs."""
+        now = time.monotonic()
+        end = now + min(_OUR_LEAVING_S if self.has_probed else _LEAVING_S, (deadline - now) / 4)
+        told = False
+        while True:
+            gpus = value_or(chosen_gpus(node, self.gpu_names), ())
+            busy = refusal(node, gpus, self.has_probed)
+            has_job = not self.has_probed and any(value_or(gpu.processes, ()) for gpu in gpus)
+            if busy is None or has_job or self.stopped_by or time.monotonic() >= end:
+                return busy
+            if not told:
+                self.progress("waiting for the GPUs to be idle")
+                told = True
+            time.sleep(_LOOK_AGAIN_S)
+            node = Node(self.read(deadline), self.settings)
 
     def _run_one(self, name: str, probe: Probe, bench: Bench) -> list[ProbeRun]:
         runs: list[ProbeRun] = []

@@ -32,6 +32,8 @@ def under_command(session: Session, command: Sequence[str], keep_stdout: bool) -
     observer = session.observe(before)
     began = time.monotonic()
     try:
+        if session.stopped_by:
+            raise SystemExit(128 + session.stopped_by)
         code = _run(command, keep_stdout)
     finally:
         tally = observer.stop()
@@ -50,7 +52,9 @@ def _run(command: Sequence[str], keep_stdout: bool) -> int:
         while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
             received = signal.sigwaitinfo(awaited)
             # The terminal signals the whole group, so the command has had those already.
-            if received.si_signo in _PASSED_ON and received.si_pid:
+            # Its hanging up is told only to the session's leader, which we are under ssh -t.
+            hung_up = received.si_signo == signal.SIGHUP and os.getsid(0) == os.getpid()
+            if received.si_signo in _PASSED_ON and (received.si_pid or hung_up):
                 os.kill(pid, received.si_signo)
         while signal.sigtimedwait(awaited, 0):  # The command has answered for these.
             pass

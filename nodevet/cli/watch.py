@@ -49,9 +49,10 @@ def watch(
     probing = Probing(options, context.obj.started)
     probing.session.reading_timeout_s = timeout
     rules = select_rules(probing.settings)
-    snapshot = under_command(probing.session, command or (), keep_stdout=as_json)
-    report = probing.judge(snapshot, rules)
-    console.show(render(report, Format.JSON if as_json else Format.TEXT, verbose))
+    with probing.session.stopping_on_signals():  # One Ctrl-C too many must not cost the report.
+        snapshot = under_command(probing.session, command or (), keep_stdout=as_json)
+        report = probing.judge(snapshot, rules)
+        console.show(render(report, Format.JSON if as_json else Format.TEXT, verbose))
     code = (snapshot.load and snapshot.load.exit_code) or 0
     status = code if code >= 0 else 128 - code
     raise typer.Exit(status if keep_status else exit_code(report.verdict, Format.TEXT, strict))

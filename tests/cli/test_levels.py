@@ -1,9 +1,14 @@
+import os
 import re
+import subprocess
 
 import pytest
 
 from tests.rig import command
+from tests.rig.agent import eventually
 from tests.rig.cuda import Cuda
+from tests.rig.dcgmi import Dcgmi, as_json
+from tests.rig.fabric import FabricTools
 
 
 @pytest.fixture
@@ -43,7 +48,8 @@ def test_a_node_that_already_fails_is_loaded_only_by_force(cuda):
 
 def test_a_burn_in_repeats_and_writes_one_inert_page(rig):
     node = Cuda(rig("hgx-h100-4", hostname="a<script>/b")).node
-    result = check(node, "--level", "burn-in", "--duration", "3s")
+    tools = Dcgmi(node).answer(as_json(4, 4, test="diagnostic")).folder
+    result = check(node, "--level", "burn-in", "--duration", "3s", "--tools", tools)
     assert (result.verdict, result.json["load"]["seconds"] >= 3) == ("pass", True)
     [path] = node.folder.glob("acceptance-a_script__b-*.html")
     page = path.read_text()
@@ -65,6 +71,60 @@ def test_a_burn_in_that_can_load_nothing_does_not_pass(cuda):
     result = check(node, "--level", "burn-in", "--duration", "8h")
     assert (result.exit_code, result.verdict) == (3, "unknown")
     assert any("no probe could load" in gap["reason"] for gap in result.gaps("probe.completed"))
+
+
+def test_a_burn_in_of_copies_alone_warns(cuda):
+    result = check(cuda.node, "--level", "burn-in", "--duration", "1s")
+    assert result.problems == [("probe.completed", "warn", "node")]
+    assert "only moved data" in result.finding("probe.completed")["summary"]
+
+
+def test_a_burn_in_whose_stress_tests_are_all_skipped_does_not_pass(node):
+    tools = Dcgmi(node).answer(as_json(4, 8, test="software")).folder
+    result = check(node, "--level", "burn-in", "--duration", "8h", "--tools", tools)
+    assert any("no probe could load" in gap["reason"] for gap in result.gaps("probe.completed"))
+    assert result.verdict == "unknown"
+
+
+def test_standard_on_a_busy_node_is_no_pass(cuda):
+    result = check(cuda.node.set("gpu 0", processes=[{"pid": 4242}]), "--level", "standard")
+    assert (result.exit_code, result.verdict) == (3, "unknown")
+
+
+def test_a_collective_that_hangs_is_no_pass_and_leaves_time_for_the_rest(node):
+    tools = FabricTools(node, hangs=True).folder
+    for other in ("nvbandwidth", "ib_write_bw"):
+        (tools / other).unlink()
+    dcgmi = Dcgmi(node, tools).answer(as_json(4, 8, test="diagnostic"))
+    words = ("--duration", "8h", "--timeout", "20", "--tools", tools)
+    result = check(node, "--level", "burn-in", *words)
+    assert "nccl-tests did not end" in str(result.gaps("probe.completed"))
+    assert (result.verdict, dcgmi.calls()[-1].split()[0]) == ("unknown", "diag")
+
+
+def test_a_load_that_is_slow_to_leave_does_not_end_a_burn_in(node):
+    """DCGM's own process holds the GPUs as a round ends, and is gone a moment later."""
+    tools = Dcgmi(node).answer(as_json(4, 8, test="diagnostic")).folder
+    words = ["--level", "burn-in", "--duration", "8h", "--tools", tools, "--root", node.write()]
+    log = node.folder / "stderr"
+    with log.open("w") as stderr:
+        process = subprocess.Popen(
+            [command.NODEVET, "check", *words],
+            env={**os.environ, **node.environment()},
+            cwd=node.folder,
+            stdout=subprocess.DEVNULL,
+            stderr=stderr,
+        )
+    try:
+        eventually(lambda: "round 1:" in log.read_text())
+        node.set("gpu 0", processes=[{"pid": 4242}]).update()
+        eventually(lambda: "waiting for the GPUs" in log.read_text())
+        rounds = log.read_text().count("to go")
+        node.set("gpu 0", processes=[]).update()
+        eventually(lambda: log.read_text().count("to go") > rounds)
+    finally:
+        process.terminate()
+        process.wait(60)
 
 
 def test_a_page_of_the_demo_says_that_it_is_simulated(tmp_path):

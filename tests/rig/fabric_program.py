@@ -18,7 +18,9 @@ def hang_if(stuck):
 
 
 def nvbandwidth(arguments, world, gpus):
-    options, more = getopt.gnu_getopt(arguments, "b:t:i:", ["bufferSize=", "testcase="])
+    options, more = getopt.gnu_getopt(
+        arguments, "b:t:i:", ["bufferSize=", "testcase=", "testSamples="]
+    )
     print("nvbandwidth Version: v0.8\n")
     for number, gpu in enumerate(gpus):
         print(f"Device {number}: {gpu['name']} (0000{gpu['pci'][:-2]})")
@@ -31,7 +33,8 @@ def nvbandwidth(arguments, world, gpus):
         print(f"Running {case}.")
         labels = [gpu["label"] for gpu in gpus]
         hang_if(world.get("hangs") in labels)
-        if world.get("corrupts") in labels:
+        hang_if(to_peer and world.get("hangs_with_peers") in labels)
+        if world.get("corrupts") in labels or (to_peer and world.get("corrupts_peers") in labels):
             print(" Invalid value when checking the pattern at 0x7f3a40000000")
             sys.exit("ASSERT in expression h_errorFlag == 0")
         print(f"memcpy CE {'GPU' if to_peer else 'CPU'}(row) <- GPU(column) bandwidth (GB/s)")

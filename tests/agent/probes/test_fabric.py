@@ -25,6 +25,25 @@ def test_a_corrupt_copy_is_traced_to_its_gpu(node):
     assert result.json["measurements"]["peer_to_peer"] == 390e9
 
 
+def test_a_fault_in_the_peer_copies_alone_is_traced_to_its_gpu(node):
+    result = FabricTools(node, corrupts_peers="GPU 3").probe("nvlink", "--gpus", "0-4")
+    assert result.problems == [("probe.wrong-data", "fail", "GPU 3")]
+    assert result.json["measurements"]["peer_to_peer"] == 390e9
+
+
+def test_a_hang_in_the_peer_copies_names_its_gpu_and_is_no_pass(node):
+    tools = FabricTools(node, hangs_with_peers="GPU 2")
+    result = tools.probe("nvlink", "--gpus", "0-3", "--timeout", "30")
+    [gap] = result.gaps("probe.completed")
+    assert (result.verdict, gap["reason"]) == ("unknown", "GPU 2: time ran out")
+
+
+def test_peer_copies_over_pcie_are_sampled_once(node, rig):
+    for each, once in ((node, False), (rig("pcie-t4"), True)):
+        (tools := FabricTools(each)).probe("nvlink")
+        assert ("--testSamples" in tools.calls[-1]["command"]) == once
+
+
 def test_gpus_without_peer_access_are_no_fault(rig):
     result = FabricTools(rig("desktop"), no_peer_access=True).probe("nvlink")
     assert result.verdict == "pass"

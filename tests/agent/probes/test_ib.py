@@ -86,11 +86,19 @@ def test_gpu_memory_that_cannot_be_registered_warns(node):
     assert result.problems == [("probe.completed", "warn", "GPU 3")]
 
 
+def test_a_port_that_already_fails_is_left_out(node):
+    tools = FabricTools(node.set("nic mlx5_3 port 1", rate_gbps=100), flags=[])
+    result = tools.probe("ib", "--quick")
+    assert "mlx5_3 was left out, as it fails ib.rate" in str(result.gaps("probe.completed"))
+    loaded = {call["command"][2] for call in tools.calls}
+    assert ("mlx5_3" in loaded, "mlx5_0" in loaded) == (False, True)
+
+
 def test_a_port_that_hangs_hides_no_other(node):
     tools = FabricTools(node, hangs="mlx5_0", flags=[])
     result = tools.probe("ib", *FOUR, "--timeout", "24")
     assert "mlx5_0: time ran out" in str(result.gaps("probe.completed"))
-    assert result.status("rdma.siblings") == "pass"
+    assert (result.status("rdma.siblings"), result.verdict) == ("pass", "unknown")
 
 
 def serving(tools, port):

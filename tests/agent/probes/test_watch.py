@@ -1,8 +1,10 @@
+import fcntl
 import json
 import os
 import signal
 import subprocess
 import sys
+import termios
 
 import psutil
 import pytest
@@ -105,6 +107,31 @@ def test_a_signal_goes_to_the_command_and_the_report_still_comes(busy, number):
     result = watching.finish(None)
     assert (result.exit_code, result.json["load"]["exit_code"]) == (128 + number, -number)
     eventually(lambda: not any(map(is_running, children)))
+
+
+def test_signals_after_the_command_has_ended_do_not_cost_the_report(busy):
+    watching = Watching(busy, script="echo started >&2; exec sleep 600")
+    eventually(lambda: watching.process.terminate() or watching.process.poll() is not None)
+    assert watching.finish(None).json["load"]["exit_code"] == -signal.SIGTERM
+
+
+def test_a_terminal_that_hangs_up_ends_the_command(busy):
+    terminal, own = os.openpty()
+    words = ["watch", "--root", busy.write(), "--keep-status", "--", "sh", "-c"]
+    process = subprocess.Popen(
+        [command.NODEVET, *words, "echo started; exec sleep 100"],
+        env={**os.environ, **busy.environment()},
+        **dict.fromkeys(("stdin", "stdout", "stderr"), own),
+        start_new_session=True,
+        preexec_fn=lambda: (
+            signal.signal(signal.SIGHUP, signal.SIG_DFL),
+            fcntl.ioctl(0, termios.TIOCSCTTY, 0),
+        ),
+    )
+    os.close(own)
+    assert os.read(terminal, 100).startswith(b"started")
+    os.close(terminal)
+    assert process.wait(60) == 128 + signal.SIGHUP
 
 
 def test_the_commands_arguments_stay_out_of_the_report(busy):

@@ -199,6 +199,12 @@ def test_scaling_is_against_the_smallest_run_in_one_file_or_several():
         assert finding.summary.endswith("against 1 node: 40% on 2, 38% on 4")
 
 
+@pytest.mark.parametrize(("busbw", "severity"), [(49, "info"), (25, "warn")])
+def test_scaling_allows_for_the_tree_on_two_nodes(busbw, severity):
+    [finding] = findings(nccl(94, "ab"), nccl(busbw, "abcd"))
+    assert finding.severity.value == severity
+
+
 def test_scaling_that_collapses_names_the_nodes_that_joined():
     [finding] = findings(nccl(380, "ab"), nccl(150, "abcd"))
     assert (finding.severity.value, finding.evidence[-1].seen) == ("warn", "c, d")
