@@ -81,17 +81,23 @@ def _by_part(declared: AffinityRule, node: Node) -> Iterator[Outcome]:
         yield _HIDDEN
     limit = PathClass(declared.within).rank
     short: list[tuple[Part, int]] = []
+    others = list(supply)
+    around = graph.surroundings(others)
     for part in parts:
-        paths = {other: graph.path(part, other) for other in supply if other != part}
-        near = [o for o, path in paths.items() if (path or PathClass.SYS).rank <= limit]
-        speeds = {o: graph.narrowest(part, o) for o in near} if declared.bandwidth_gbs else {}
-        slow = {
-            o for o, hop in speeds.items() if not hop or hop.gbs < (declared.bandwidth_gbs or 0)
-        }
-        found = sum(supply[other] for other in near if other not in slow)
+        paths = around.of(part)
+        near = (n for path in paths if (path or PathClass.SYS).rank <= limit for n in paths[path])
+        found, unmeasured = 0, False
+        for other in (others[n] for n in near if others[n] != part):
+            if found >= declared.count:
+                break
+            hop = graph.narrowest(part, other) if declared.bandwidth_gbs else None
+            if not declared.bandwidth_gbs or (hop and hop.gbs >= declared.bandwidth_gbs):
+                found += supply[other]
+            elif hop is None:
+                unmeasured = True
         if found >= declared.count:
             yield PASS
-        elif None in paths.values() or None in speeds.values():
+        elif None in paths or unmeasured:
             yield (
                 NOT_APPLICABLE
                 if declared.advisory and node.host.virtual is True
@@ -107,7 +113,7 @@ def _by_part(declared: AffinityRule, node: Node) -> Iterator[Outcome]:
     for part, found in short:
         evidence = [
             Evidence("within reach", str(found), str(declared.count)),
-            *_nearest(part, supply, node),
+            *_nearest(part, others, around.of(part), node),
         ]
         summary = f"lacks {declared.wanted}".replace("lacks 1 ", "has no ")
         if by_design:
@@ -124,14 +130,15 @@ def _is_superchip(part: Part, node: Node) -> bool:
     return node.graph.is_superchip(part) or (model is not None and model.form == "superchip")
 
 
-def _nearest(part: Part, supply: dict[Part, int], node: Node) -> list[Evidence]:
-    paths = {o: path for o in supply if o != part and (path := node.graph.path(part, o))}
-    if not paths:
-        return []
-    other = min(paths, key=lambda each: paths[each].rank)
-    hop = node.graph.narrowest(part, other)
-    speed = f", {hop.gbs:.0f} GB/s at the narrowest" if hop else ""
-    return [Evidence("nearest", f"{other.label} at {paths[other].value}{speed}")]
+def _nearest(
+    part: Part, others: list[Part], paths: dict[PathClass | None, set[int]], node: Node
+) -> list[Evidence]:
+    for path in PathClass:
+        for other in (others[n] for n in sorted(paths.get(path, ())) if others[n] != part):
+            hop = node.graph.narrowest(part, other)
+            speed = f", {hop.gbs:.0f} GB/s at the narrowest" if hop else ""
+            return [Evidence("nearest", f"{other.label} at {path.value}{speed}")]
+    return []
 
 
 def _by_socket(declared: AffinityRule, node: Node) -> Iterator[Outcome]:

@@ -11,7 +11,7 @@ from nodevet.model.findings import Evidence, Severity, Subject
 from nodevet.model.gpu import Gpu
 from nodevet.model.rdma import PortState
 from nodevet.model.reading import UNTOLD, Missing, value_or
-from nodevet.topology.graph import Part, PathClass
+from nodevet.topology.graph import Part, on_one_switch
 
 _MIB = 1 << 20
 _PEER_MEMORY_MODULES = ("nvidia_peermem", "nv_peer_mem", "efa_nv_peermem")
@@ -39,18 +39,17 @@ def _uses_rdma(node: Node) -> bool:
 def _switched_peers(node: Node) -> Iterator[tuple[Part, Part]]:
     graph = node.graph
     nics, gpus = node.once(_live_nics), graph.gpus
-    yield from ((gpus[a], nics[b]) for a, b in _on_one_switch(node, nics))
+    yield from ((gpus[a], nics[b]) for a, b in _neighbours(node, nics))
     if not graph.nvswitches:  # Where NVLinks are untold, a board with NVSwitches still has them.
-        pairs = ((gpus[a], gpus[b]) for a, b in _on_one_switch(node, gpus) if a < b)
+        pairs = ((gpus[a], gpus[b]) for a, b in _neighbours(node, gpus) if a < b)
         yield from ((a, b) for a, b in pairs if (a.index, b.index) not in (graph.nvlinks or {}))
 
 
-def _on_one_switch(node: Node, others: list[Part]) -> Iterator[tuple[int, int]]:
-    """The position of a GPU, and of one of the others."""
+def _neighbours(node: Node, others: list[Part]) -> Iterator[tuple[int, int]]:
+    """The position of a GPU, and of one of the others that is on its switch."""
     around = node.graph.surroundings(others)
     for position, paths in enumerate(map(around.of, node.graph.gpus)):
-        near = (*paths.get(PathClass.PIX, ()), *paths.get(PathClass.PXB, ()))
-        yield from ((position, other) for other in sorted(near))
+        yield from ((position, other) for other in on_one_switch(paths))
 
 
 @rule("pcie.acs")

@@ -1,6 +1,6 @@
 """A snapshot and its expectations, arranged the way the checks ask about them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from nodevet.model.gpu import DriverState, Gpu
 from nodevet.model.history import History
 from nodevet.model.pci import PciDevice, Role, card_of, pci_address
 from nodevet.model.rdma import Nic, Port
-from nodevet.model.reading import Missing, T, value_or
+from nodevet.model.reading import Missing, Reading, T, value_or
 from nodevet.model.snapshot import Snapshot
 from nodevet.rules.gpu_models import GpuModel, gpu_model
 from nodevet.rules.settings import Settings
@@ -45,6 +45,7 @@ class Node:
         self.thresholds = settings.thresholds
         self.pci = PciTree(value_or(snapshot.pci, ()))
         self.ignored: set[str] = set()
+        self._squashed: set[str] = set()
         self._derived: dict[object, Any] = {}
         self._patterns = [_squash(pci_address(p) or p) for p in settings.ignore.devices]
         self.all_gpus = value_or(snapshot.gpus, ())
@@ -58,18 +59,19 @@ class Node:
         if not self._patterns:
             return False
         names = [_squash(name) for name in (label, *aliases) if isinstance(name, str)]
-        hit = _squash(label) in map(_squash, self.ignored) or any(
+        hit = _squash(label) in self._squashed or any(
             fnmatchcase(name, pattern) for name in names for pattern in self._patterns
         )
         if hit:
             self.ignored.add(label)
+            self._squashed.add(_squash(label))
         return hit
 
-    def once(self, derive: "Callable[[Node], T]") -> T:
-        """Something that several rules derive from the node, worked out only once."""
-        if derive not in self._derived:
-            self._derived[derive] = derive(self)
-        result: T = self._derived[derive]
+    def once(self, derive: Callable[..., T], *more: Hashable) -> T:
+        """`derive(node, *more)`, which several rules or parts need, worked out only once."""
+        if (key := (derive, more)) not in self._derived:
+            self._derived[key] = derive(self, *more)
+        result: T = self._derived[key]
         return result
 
     def is_complete(self, section: str) -> bool:
@@ -112,7 +114,11 @@ class Node:
 
     def like_gpus(self, gpu: Gpu) -> list[Gpu]:
         """The other GPUs of the same model."""
-        return [other for other in self.gpus if other is not gpu and _same_model(gpu, other)]
+        return [other for other in self.once(_gpus_like, _kind_of(gpu)) if other is not gpu]
+
+    def over_model(self, gpu: Gpu, derive: Callable[[list[Gpu]], T]) -> T:
+        """Something of all the GPUs of its model, this one too, worked out once for them all."""
+        return self.once(_over_model, _kind_of(gpu), derive)
 
     @cached_property
     def _gpus_by_card(self) -> dict[str, Gpu]:
@@ -181,7 +187,25 @@ def _squash(name: str) -> str:
     return name.replace(" ", "").lower()
 
 
-def _same_model(one: Gpu, other: Gpu) -> bool:
+class _Kind(NamedTuple):
+    device_id: Reading[int]
+    name: Reading[str]
+    memory_total_bytes: Reading[int]
+
+
+def _kind_of(gpu: Gpu) -> _Kind:
+    return _Kind(gpu.device_id, gpu.name, gpu.memory_total_bytes)
+
+
+def _gpus_like(node: Node, kind: _Kind) -> list[Gpu]:
+    return [gpu for gpu in node.gpus if _same_model(kind, _kind_of(gpu))]
+
+
+def _over_model(node: Node, kind: _Kind, derive: Callable[[list[Gpu]], T]) -> T:
+    return derive(node.once(_gpus_like, kind))
+
+
+def _same_model(one: _Kind, other: _Kind) -> bool:
     if isinstance(one.device_id, int) and isinstance(other.device_id, int):
         return one.device_id == other.device_id
     name = value_or(one.name, "...")  # nvidia-smi's table cuts long names short.

@@ -23,7 +23,7 @@ def _one_node_or_unknown(node: Node) -> Outcome | None:
     return None if len(node.graph.cpu_nodes) > 1 and node.graph.gpus else NOT_APPLICABLE
 
 
-def _cpus(node: Node, numbers: set[int | None]) -> set[int]:
+def _cpus(node: Node, *numbers: int | None) -> set[int]:
     return {
         cpu for n in node.graph.numa_nodes if n.number in numbers for cpu in value_or(n.cpus, ())
     }
@@ -89,7 +89,7 @@ def _placement(process: GpuProcess, gpus: list[Part], node: Node) -> Outcome:
     if isinstance(process.cpus, Missing):
         return Unread(process.cpus, gpus[0].label)
     homes = {gpu.numa for gpu in gpus}
-    local, cpus = _cpus(node, homes), set(process.cpus)
+    local, cpus = node.once(_cpus, *homes), set(process.cpus)
     memory = set(value_or(process.memory_nodes, ()))
     if not local:
         return Unread(UNTOLD, gpus[0].label)
@@ -115,7 +115,7 @@ def interrupts(node: Node) -> Iterator[Outcome]:
         yield outcome
         return
     for nic in node.graph.nics:
-        device, local = node.pci.devices.get(nic.pci or ""), _cpus(node, {nic.numa})
+        device, local = node.pci.devices.get(nic.pci or ""), node.once(_cpus, nic.numa)
         targets = device.interrupt_cpus if device else UNTOLD
         if not local:
             yield NOT_APPLICABLE

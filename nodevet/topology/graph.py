@@ -1,5 +1,6 @@
 """One graph of a node: its parts, the paths between them, and what each link carries."""
 
+from collections.abc import Sequence
 from enum import Enum
 from functools import cached_property
 from typing import NamedTuple
@@ -16,8 +17,9 @@ from nodevet.topology.links import Link, pcie_link
 from nodevet.topology.nvlinks import Pairs, Reach
 from nodevet.topology.parts import Part
 from nodevet.topology.pci_tree import PciTree
+from nodevet.topology.surroundings import Seat, Surroundings
 
-__all__ = ["Graph", "Link", "Part", "PathClass", "Reach"]
+__all__ = ["Graph", "Link", "Part", "PathClass", "Reach", "on_one_switch"]
 
 
 class PathClass(Enum):
@@ -35,6 +37,11 @@ class PathClass(Enum):
 
 
 _RANKS = {path: rank for rank, path in enumerate(PathClass)}
+
+
+def on_one_switch(paths: dict[PathClass | None, set[int]]) -> list[int]:
+    """Of what `Surroundings.of` gives, the parts whose traffic need not reach the CPU."""
+    return sorted((*paths.get(PathClass.PIX, ()), *paths.get(PathClass.PXB, ())))
 
 
 class _Place(NamedTuple):
@@ -144,14 +151,28 @@ class Graph:
         one_node = len(self._nodes) > 0 and len(self.cpu_nodes) == 1
         return PathClass.NODE if numa_known or one_node else None
 
+    def surroundings(self, parts: Sequence[Part]) -> Surroundings[PathClass | None]:
+        return Surroundings(parts, self._ties_of, self.path)
+
+    def _ties_of(self, part: Part) -> Seat:
+        """All that `path` looks at. A matrix may state any pair's path, and so ties them all."""
+        place = self._place(part.pci)
+        ties = [part, part.pci and card_of(part.pci), *place.bridges[-1:], place.host_bridge]
+        quarter = (part.numa, place.host_bridge is None, bool(place.bridges))
+        return Seat(list(filter(None, [*ties, bool(self._stated)])), quarter)
+
+    @cached_property
+    def _around_nics(self) -> Surroundings[PathClass | None]:
+        return self.surroundings(self.nics)
+
     def nearest_nics(self, gpu: Part) -> list[Part]:
         """All ties. Empty if there is no NIC, or the evidence does not tell."""
         if gpu not in self._nearest:
-            paths = [(nic, self.path(gpu, nic)) for nic in self.nics]
-            best = min((path for _, path in paths if path), key=_RANKS.__getitem__, default=None)
-            in_doubt = best is PathClass.SYS and any(nic.pci and not path for nic, path in paths)
-            ties = [nic for nic, path in paths if path is best]
-            self._nearest[gpu] = ties if best and not in_doubt else []
+            paths, nics = self._around_nics.of(gpu), self.nics
+            best = min(filter(None, paths), key=_RANKS.__getitem__, default=None)
+            in_doubt = best is PathClass.SYS and any(nics[n].pci for n in paths.get(None, ()))
+            ties = paths[best] if best and not in_doubt else ()
+            self._nearest[gpu] = [nics[n] for n in sorted(ties)]
         return list(self._nearest[gpu])
 
     def nic_path(self, gpu: Part) -> PathClass | None:

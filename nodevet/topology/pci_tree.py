@@ -8,10 +8,15 @@ from nodevet.model.pci import PciDevice, Role
 class PciTree:
     def __init__(self, devices: Iterable[PciDevice]) -> None:
         self.devices = {device.address: device for device in devices}
+        self._roles: dict[Role, list[PciDevice]] = {}
+        self._outermost: dict[str, str | None] = {}
+        for device in self.devices.values():
+            if not device.virtual_function:
+                self._roles.setdefault(device.role, []).append(device)
 
     def with_role(self, role: Role) -> list[PciDevice]:
         """Physical functions only: a host's virtual ones are the same parts again."""
-        return [d for d in self.devices.values() if d.role is role and not d.virtual_function]
+        return list(self._roles.get(role, ()))
 
     def ancestors(self, address: str) -> list[str]:
         """The bridges above a device, nearest first and the root port last.
@@ -50,8 +55,9 @@ class PciTree:
         return [port for port in self.switches(address) if port in self.devices]
 
     def outermost_switch(self, address: str) -> str | None:
-        switches = self.switches(address)
-        return switches[-1] if switches else None
+        if address not in self._outermost:
+            self._outermost[address] = next(reversed(self.switches(address)), None)
+        return self._outermost[address]
 
     def lineage(self, address: str) -> list[PciDevice]:
         """A device and the listed bridges above it, nearest first."""

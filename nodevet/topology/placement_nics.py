@@ -29,7 +29,10 @@ class Rail(NamedTuple):
 
 
 def distance(graph: Graph, one: Part, other: Part) -> int:
-    path = graph.path(one, other)
+    return _distance_of(graph.path(one, other))
+
+
+def _distance_of(path: PathClass | None) -> int:
     return UNKNOWN_DISTANCE if path is None else path.rank
 
 
@@ -72,11 +75,16 @@ class Network:
 
     def __init__(self, graph: Graph, rails: Iterable[Rail]) -> None:
         self._graph = graph
-        self.rails = list(rails)
+        self._use(list(rails))
         if self.rails:
             layer = max(sorted({rail.link_layer for rail in self.rails}), key=self._merit)
             least = self._merit(layer)[0] / 2
-            self.rails = [r for r in self.rails if r.link_layer == layer and r.rate_gbps >= least]
+            self._use([r for r in self.rails if r.link_layer == layer and r.rate_gbps >= least])
+
+    def _use(self, rails: list[Rail]) -> None:
+        self.rails = rails
+        self._around = self._graph.surroundings([rail.nic for rail in rails])
+        self._nearest: dict[Part, list[Rail]] = {}
 
     def _merit(self, layer: str) -> tuple[float, int, bool]:
         fastest = max(rail.rate_gbps for rail in self.rails if rail.link_layer == layer)
@@ -87,9 +95,12 @@ class Network:
 
     def nearest(self, gpu: Part) -> list[Rail]:
         """All ties."""
-        distances = [distance(self._graph, gpu, rail.nic) for rail in self.rails]
-        least = min(distances, default=0)
-        return [rail for rail, far in zip(self.rails, distances, strict=True) if far == least]
+        if gpu not in self._nearest:
+            paths = self._around.of(gpu)
+            least = min(map(_distance_of, paths), default=0)
+            ties = (n for path in paths if _distance_of(path) == least for n in paths[path])
+            self._nearest[gpu] = [self.rails[n] for n in sorted(ties)]
+        return self._nearest[gpu]
 
     def serving(self, gpus: Iterable[Part]) -> list[Rail]:
         near = {rail for gpu in gpus for rail in self.nearest(gpu)}
