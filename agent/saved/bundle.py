@@ -26,6 +26,8 @@ LOG = "kernel-log.json"
 HISTORY = "history.json"
 ROOT = "root"
 S = TypeVar("S")
+_LARGEST_READING = 1 << 128  # An NVMe drive counts in 128 bits.
+_LARGEST = dict.fromkeys(("time", "booted", "uptime_s", "opened", "closed", "last_seen"), 1e15)
 
 
 class Versioned(Struct):
@@ -122,6 +124,20 @@ def damaged(name: str, reason: str) -> InputError:
 
 def _decode(content: bytes, kind: type[S], path: str, name: str) -> S:
     try:
-        return msgspec.json.decode(content, type=kind)
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        decoded = msgspec.json.decode(content, type=kind)
+        _require_in_range(decoded, "")
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
         raise damaged(name, f"{path}: {error}") from None
+    return decoded
+
+
+def _require_in_range(value: object, field: str) -> None:
+    """Arithmetic on a number that no reader of ours can give would overflow."""
+    if isinstance(value, Struct):
+        for inner in value.__struct_fields__:
+            _require_in_range(getattr(value, inner), inner)
+    elif isinstance(value, tuple | dict):
+        for each in value.values() if isinstance(value, dict) else value:
+            _require_in_range(each, field)
+    elif isinstance(value, int | float) and abs(value) > _LARGEST.get(field, _LARGEST_READING):
+        raise ValueError(f"{field} is out of range")

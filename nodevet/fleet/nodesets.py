@@ -1,6 +1,5 @@
 """Reads node sets from the command line."""
 
-import math
 import re
 from collections.abc import Sequence
 
@@ -12,6 +11,19 @@ from nodevet.fleet.names import is_node_name
 from nodevet.model.errors import InputError
 
 MAX_NODES = 100_000
+_OVERLONG = re.compile(r"\d{100}|(?:^|[][,!&^])[^][,!&^]{254}")
+
+
+def _most_nodes(pattern: str) -> int:
+    """Before anything is taken away. NodeSet would count them one by one."""
+    total, of_this_name = 0, 1
+    for ranges in re.findall(r"\[([^]]*)|[,!&^]|$", pattern):
+        if ranges:
+            spans = re.findall(r"(\d+)(?:-[-+]?(\d+))?(?:/\d+)?", ranges.replace("_", ""))
+            of_this_name *= sum(abs(int(last or first) - int(first)) + 1 for first, last in spans)
+        else:
+            total, of_this_name = total + of_this_name, 1
+    return total
 
 
 def nodes_of(patterns: Sequence[str], option: str) -> list[str]:
@@ -19,10 +31,10 @@ def nodes_of(patterns: Sequence[str], option: str) -> list[str]:
     nodes = NodeSet()
     too_many = InputError(f"{option} names more than {MAX_NODES:,} nodes")
     for pattern in (word for each in patterns for word in each.split()):
-        for ranges in re.findall(r"\[([^]]*)", pattern):  # NodeSet would count them one by one.
-            spans = re.findall(r"([0-9]+)-([0-9]+)", ranges)
-            if math.fsum(float(last) - float(first) for first, last in spans) > MAX_NODES:
-                raise too_many
+        if _OVERLONG.search(pattern.replace("_", "")):
+            raise InputError(f"{option}: {pattern[:40]}... has a name or a number that is too long")
+        if _most_nodes(pattern) > MAX_NODES:
+            raise too_many
         try:
             nodes.update(pattern)
         except (NodeSetException, RangeSetException, GroupResolverError, GroupSourceError) as error:

@@ -23,7 +23,7 @@ _CLOCK_SETTLES_S = 300  # After a boot.
 _WIDEST_ZONE_S = 14 * 3600
 _FRESH_BOOT_S = 900
 _SAMPLE = 200  # Lines from which to tell the direction of a log.
-_REPEATED = re.compile(r"(?:last )?message repeated ([0-9]{1,9}) times?(?:: \[ ?(.*?)\]?)?\s*$")
+_REPEATED = re.compile(r"(?:last )?message repeated ([0-9]{1,9}) times?(?:: \[ ?(.*?)\]?)?$")
 _INNER_UPTIME = re.compile(r"\[ *\d+\.\d+\] ")
 
 Dated = tuple[Entry, int, tuple[float, Clock] | None]  # With its line number and its time.
@@ -135,7 +135,7 @@ class Track:
         if uptime is not None:
             self._uptime = uptime
         repeats = 1
-        if "message repeated" in text and (repeated := _REPEATED.match(text)):
+        if "message repeated" in text and (repeated := _REPEATED.match(text.rstrip())):
             repeats, text = int(repeated[1]), _INNER_UPTIME.sub("", repeated[2] or "", count=1)
             if not text and self._previous:
                 text, writer = self._previous.text, self._previous.writer

@@ -9,7 +9,7 @@ from nodevet.model.probes import Measurement, Mishap, ProbeError, Unit
 
 Cells = dict[tuple[int, int], float]  # By row and column.
 
-_COLUMNS = re.compile(r"\s*(?:D\\{0,2}D|GPU)?((?:\s*\b\d{1,4}\b)+)\s*")
+_COLUMNS = re.compile(r"\s*(?:(?:D\\{0,2}D|GPU)\s+)?(\d{1,4}(?:\s+\d{1,4})*)\s*")
 # Both tools print two decimals, so a figure with fewer has been cut.
 _ROW = re.compile(r"\s*(\d{1,4})((?:\s+(?:\d{1,12}\.\d\d|N/A))+)\s*")
 _HARDWARE = re.compile(r"uncorrectable (?:ECC|NVLink)|(?:ECC|NVLINK)_UNCORRECTABLE", re.I)

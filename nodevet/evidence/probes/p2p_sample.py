@@ -19,7 +19,7 @@ _DEVICE = re.compile(
 )
 _NO_ACCESS = re.compile(r"Device=(\d{1,4}) CANNOT Access Peer Device=(\d{1,4})")
 _ACCESS_ROW = re.compile(r"\s*(\d{1,4})((?:\s+[01])+)\s*")
-_TITLE = re.compile(r"(Bidirectional )?P2P=(Enabled|Disabled) (Bandwidth|Latency) (.*)Matrix")
+_TITLE = re.compile(r"(Bidirectional )?P2P=(Enabled|Disabled) (Bandwidth|Latency) (.{0,80})Matrix")
 
 
 @dataclass

@@ -1,0 +1,1 @@
+"""Fuzzes each of our parsers, through to the rules and the reports."""
