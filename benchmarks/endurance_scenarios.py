@@ -255,8 +255,8 @@ def soak(trial, size):
         lows = {name: min(trial.mishaps.heap(pid)[marks[name] :]) for name, pid in pids.items()}
         return lows, (first + last) / 2
 
-    stretch = min(1500, 1500 * size)
-    floors(stretch)  # Caches fill.
+    stretch = min(1200, max(300, 1200 * size))
+    floors(2000)  # SQLite's cache fills, and each periodic read comes round.
     trial.weigh()
     (before, first), _, (after, last) = floors(stretch), floors(9000 * size), floors(stretch)
     grown = {name: after[name] - before[name] for name in pids}

@@ -10,6 +10,16 @@ from pathlib import Path
 from tests.rig.library import BUILD, compiler
 
 SOURCE = Path(__file__).with_name("mishaps.c")
+# Garbage, and the 4,096 names in the interpreter's cache of attributes, would pass for a leak.
+_SWEEPER = """
+import gc, sys, threading, time
+def sweep():
+    while True:
+        time.sleep(0.5)
+        getattr(sys, "_clear_internal_caches", getattr(sys, "_clear_type_cache", None))()
+        gc.collect()
+threading.Thread(target=sweep, daemon=True).start()
+"""
 
 
 @cache
@@ -49,7 +59,9 @@ class Mishaps:
 
     def weigh_heaps(self):
         """Call it before the agent starts. Python's own allocator would hide small objects."""
-        self.env |= {"MISHAPS_HEAP": "1", "PYTHONMALLOC": "malloc"}
+        (site := self._folder / "site").mkdir()
+        (site / "sitecustomize.py").write_text(_SWEEPER)
+        self.env |= {"MISHAPS_HEAP": "1", "PYTHONMALLOC": "malloc", "PYTHONPATH": str(site)}
 
     def heap(self, pid):
         """Bytes in use, twenty times a second since the process began."""

@@ -9,11 +9,11 @@ from contextlib import closing
 import psutil
 import pytest
 
-from benchmarks import endurance_trial
+from benchmarks import endurance_scenarios, endurance_trial
 from benchmarks.endurance_trial import Trial, Usage
 
 # The disks need root, and the others more processor time than the first tier can spare.
-SECOND_TIER = ("full-disk", "read-only-disk", "dashboards", "driver-reloads", "soak")
+SECOND_TIER = ("full-disk", "read-only-disk", "dashboards", "driver-reloads")
 
 
 @pytest.mark.parametrize(
@@ -72,3 +72,15 @@ def test_the_audit_finds_a_dead_agent_and_a_damaged_file(tmp_path, monkeypatch):
         "the agent failed",
         "integrity_check",
     ]
+
+
+@pytest.mark.system
+def test_the_soak_finds_a_leak_in_the_process_that_has_it(tmp_path, monkeypatch):
+    leak = (
+        "from nodevet.agent.store.minute import Minute; add, kept = Minute.add, [];"
+        "Minute.add = lambda *them: (kept.append(bytes(4000)), add(*them));"
+    )
+    monkeypatch.setattr(endurance_scenarios, "_HURRIED", leak + endurance_scenarios._HURRIED)
+    with closing(Trial(tmp_path / "node")) as trial:
+        endurance_scenarios.soak(trial, 0.01)
+    assert [miss.partition(" grew")[0] for miss in trial.misses] == ["the heap of agent"]
