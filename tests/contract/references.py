@@ -53,6 +53,12 @@ def _link(heading, text):
     return f"[`{text}`](#{anchor})"
 
 
+def _spelt_one_way(usage):
+    """typer's versions bracket a required argument and a choice differently."""
+    usage = re.sub(r"^\[(.*)\](\.\.\.)?$", r"\1\2", usage) if "OPTIONS" not in usage else usage
+    return re.sub(r"\{(\S+)\}|[<[]([\w-]+\|[a-z\d|-]+)[>\]]", lambda m: m[1] or m[2], usage)
+
+
 def _commands():
     helps = {each.command_path: man_page()["described"](each) for each in man_page()["commands"]()}
     yield "# Commands"
@@ -64,10 +70,10 @@ def _commands():
     yield _table(("Command", "What it does"), rows[1:])
     for path, (usage, paragraphs, parameters) in helps.items():
         yield f"## {path}"
-        yield f"```\n{path} {usage}\n```"
+        yield f"```\n{path} {_spelt_one_way(usage)}\n```"
         for text, verbatim in paragraphs:
             yield f"```\n{text}\n```" if verbatim else _prose(text)
-        if rows := [(f"`{term}`", _prose(meaning)) for term, meaning in parameters]:
+        if rows := [(f"`{_spelt_one_way(term)}`", _prose(meaning)) for term, meaning in parameters]:
             yield _table(("Option or argument", "Meaning"), rows)
 
 

@@ -124,7 +124,8 @@ def test_every_key_of_the_config_and_the_baseline_is_loaded(released):
 
 def test_migration_keeps_every_row_and_ends_at_todays_schema(released):
     tables = "select name from sqlite_master where type = 'table'"
-    layout = """select m.type, m.name, c.name, c.type from sqlite_master m
+    # sqlite-utils 3 writes FLOAT where 4 writes REAL, and SQLite takes them alike.
+    layout = """select m.type, m.name, c.name, replace(c.type, 'FLOAT', 'REAL') from sqlite_master m
                 left join pragma_table_info(m.name) c where m.type != 'view' order by 1, 2, 3"""
     queries = []
     for (table,) in rows(released.database, tables):
