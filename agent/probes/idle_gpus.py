@@ -8,7 +8,7 @@ from nodevet.model.gpu import Gpu
 from nodevet.model.reading import Missing, Reading, Why, value_or
 from nodevet.topology.placement_gpus import VISIBLE, given_gpus, gpu_list, named_gpus
 
-_REMEDY = "wait for the job, name idle GPUs with --gpus, or use --force"
+_REMEDY = "wait for the job, use --force, or give nodevet probe the idle GPUs with --gpus"
 
 
 def chosen_gpus(node: Node, names: str | None) -> Reading[tuple[Gpu, ...]]:

@@ -59,6 +59,12 @@ class Observer:
         finally:
             os.kill(self._pid, signal.SIGCONT)
 
+    def reap_others(self) -> None:
+        """Nothing waits for the processes that read the node, and a burn-in starts thousands."""
+        peek = os.WEXITED | os.WNOHANG | os.WNOWAIT
+        while (ended := os.waitid(os.P_ALL, 0, peek)) and ended.si_pid != self._pid:
+            os.waitpid(ended.si_pid, 0)
+
     def stop(self) -> LoadTally:
         with self._shared:
             tally = self.so_far()

@@ -11,8 +11,9 @@ from nodevet.agent.probes.session import INTERRUPTED, WITHOUT_GPUS, Session
 from nodevet.checks.phrases import duration
 from nodevet.evidence.probes.dcgm_results import STRESSED
 from nodevet.model.findings import Report, Round, Severity, Verdict
+from nodevet.model.load import Load
 from nodevet.model.probes import Measurement, Mishap, ProbeError, ProbeRun, worst
-from nodevet.model.reading import Missing, Why, is_missing
+from nodevet.model.reading import Missing, Why, is_missing, value_or
 from nodevet.model.snapshot import Snapshot
 
 _FAILING = Missing(Why.DENIED, "not run on a node that already fails", "use --force to run them")
@@ -48,6 +49,7 @@ def run_rounds(
         for number in count(1):
             deadline = (started if number == 1 else time.monotonic()) + round_s
             runs = tuple(map(_needed_if_late, session.run(probes, snapshot, deadline)))
+            observer.reap_others()
             snapshot = session.read(deadline)
             # A counter's growth or a flap can fail a round too.
             so_far = observer.so_far().finish(first, snapshot, "", time.monotonic() - began, None)
@@ -75,9 +77,14 @@ def run_rounds(
     load = tally.finish(first, snapshot, program, time.monotonic() - began, None)
     if cut_short is not None:
         kept += (ProbeRun(probe="burn-in", tool="burn-in", trouble=cut_short, essential=True),)
-    elif goes_on and not stressed:
-        kept += (ProbeRun(probe="burn-in", tool="burn-in", errors=(_NO_STRESS,)),)
+    elif goes_on and (not stressed or _stayed_idle(load)):
+        error = replace(_NO_STRESS, seen="no GPU was ever busy") if stressed else _NO_STRESS
+        kept += (ProbeRun(probe="burn-in", tool="burn-in", errors=(error,)),)
     return replace(snapshot, probes=kept, load=load if session.has_probed else None), rounds
+
+
+def _stayed_idle(load: Load) -> bool:
+    return {gpu.busy_s for gpu in value_or(load.gpus, ())} == {0}
 
 
 def _needed_if_late(run: ProbeRun) -> ProbeRun:

@@ -2,6 +2,7 @@ import os
 import re
 import subprocess
 
+import psutil
 import pytest
 
 from tests.rig import command
@@ -49,7 +50,8 @@ def test_a_node_that_already_fails_is_loaded_only_by_force(cuda):
 def test_a_burn_in_repeats_and_writes_one_inert_page(rig):
     node = Cuda(rig("hgx-h100-4", hostname="a<script>/b")).node
     tools = Dcgmi(node).answer(as_json(4, 4, test="diagnostic")).folder
-    result = check(node, "--level", "burn-in", "--duration", "3s", "--tools", tools)
+    node.set("gpu *", utilization_percent=100)
+    result = check(node, "--level", "burn-in", "--duration", "3s", "--tools", tools, "--force")
     assert (result.verdict, result.json["load"]["seconds"] >= 3) == ("pass", True)
     [path] = node.folder.glob("acceptance-a_script__b-*.html")
     page = path.read_text()
@@ -73,10 +75,12 @@ def test_a_burn_in_that_can_load_nothing_does_not_pass(cuda):
     assert any("no probe could load" in gap["reason"] for gap in result.gaps("probe.completed"))
 
 
-def test_a_burn_in_of_copies_alone_warns(cuda):
-    result = check(cuda.node, "--level", "burn-in", "--duration", "1s")
+@pytest.mark.parametrize(("test", "seen"), [("memory", "no compute"), ("diagnostic", "ever busy")])
+def test_a_burn_in_of_copies_alone_warns(cuda, test, seen):
+    tools = Dcgmi(cuda.node).answer(as_json(4, 4, test=test)).folder
+    result = check(cuda.node, "--level", "burn-in", "--duration", "1s", "--tools", tools)
     assert result.problems == [("probe.completed", "warn", "node")]
-    assert "only moved data" in result.finding("probe.completed")["summary"]
+    assert seen in str(result.finding("probe.completed")["evidence"])
 
 
 def test_a_burn_in_whose_stress_tests_are_all_skipped_does_not_pass(node):
@@ -121,7 +125,8 @@ def test_a_load_that_is_slow_to_leave_does_not_end_a_burn_in(node):
         eventually(lambda: "waiting for the GPUs" in log.read_text())
         rounds = log.read_text().count("to go")
         node.set("gpu 0", processes=[]).update()
-        eventually(lambda: log.read_text().count("to go") > rounds)
+        eventually(lambda: log.read_text().count("to go") > rounds + 1)
+        assert len(psutil.Process(process.pid).children()) < 2 * (rounds + 2)  # None pile up.
     finally:
         process.terminate()
         process.wait(60)
