@@ -95,6 +95,9 @@ def vbios_mixed(gpu: Gpu, node: Node) -> Outcome:
         return gpu.vbios
     # Cards of one model from different makers each have their own firmware.
     same_part = [g for g in like if value_or(g.part_number, "") == value_or(gpu.part_number, "")]
+    unique = all(gpu.vbios != other.vbios for other in like)
+    if unique and not same_part and isinstance(gpu.part_number, Missing):
+        return gpu.part_number
     versions = [g.vbios for g in (gpu, *same_part) if isinstance(g.vbios, str)]
     usual = commonest(sorted(versions, reverse=True))
     if gpu.vbios == usual:

@@ -16,6 +16,7 @@ _SLOW_SHARE = 0.9
 RETRAINING_COUNTERS = ("recovery", "integrity")
 _MOST_SHOWN = 6
 _PEERS_IN_A_MESH = 3
+_NVML_NOT_SUPPORTED = 3
 
 
 def links_of(gpu: Gpu) -> tuple[NvLink, ...]:
@@ -45,7 +46,7 @@ def link_down(gpu: Gpu, node: Node) -> Outcome:
     if gpu.mig_enabled is True:
         return NOT_APPLICABLE
     if isinstance(links, Missing) and links.why is not Why.UNSUPPORTED:
-        return links
+        return _stateless(gpu, links, node)
     expected, source, severity = _expected_links(gpu, node)
     up = _links_up(gpu)
     if up >= expected:
@@ -78,6 +79,17 @@ def link_down(gpu: Gpu, node: Node) -> Outcome:
         return Fault(node.gpu_subject(gpu), summary, evidence)
     advice = "nothing if this machine is built or given that way; otherwise reset the GPU"
     return Fault(node.gpu_subject(gpu), summary, evidence, severity, Action.WATCH, advice)
+
+
+def _stateless(gpu: Gpu, reason: Missing, node: Node) -> Outcome:
+    """Links that never trained may have no state, but that does not prove them down."""
+    linked = sum(bool(_links_up(other)) for other in node.like_gpus(gpu))
+    if reason.code != _NVML_NOT_SUPPORTED or not linked or not _expected_links(gpu, node)[0]:
+        return reason
+    wanted = f"a state, as {counted(linked, 'like GPU')} gave"
+    evidence = [Evidence("link states", "none", wanted, gpu.cite("nvlinks"))]
+    summary = "the GPU reports no state for its NVLinks"
+    return Fault(node.gpu_subject(gpu), summary, evidence, Severity.WARN)
 
 
 def _newly_down(down: list[int], lacking: int, siblings: list[Gpu]) -> list[int]:

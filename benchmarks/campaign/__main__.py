@@ -49,7 +49,7 @@ def choose_cases(
 
     platforms = [name for name in platform_names() if matches(name, options.platform)]
     faults, sections = load_faults(options.faults), options.section or summary.TITLES
-    chosen = [fault for fault in faults if matches(fault.name, options.fault)]
+    chosen = [f for f in faults if f.section in sections and matches(f.name, options.fault)]
     ours = [
         *healthy_cases(platforms),
         *single_cases(platforms, chosen, options.seed, left_out),
@@ -85,8 +85,10 @@ def main() -> int:
         score = partial(_score, scratch, options.wait, options.fresh)
         chunk = min(_CHUNK, -(-len(cases) // options.processes))
         with ProcessPoolExecutor(options.processes) as pool:
-            for each in zip(cases, pool.map(score, cases, chunksize=chunk), strict=True):
-                results.append(each)
+            for case, result in zip(cases, pool.map(score, cases, chunksize=chunk), strict=True):
+                results.append((case, result))
+                if result.complaints:
+                    print(f"{case.platform}: {case.name}: {result.complaints[0]}", file=sys.stderr)
                 if len(results) % 500 == 0:
                     print(f"{len(results)} of {len(cases)} cases", file=sys.stderr)
     summary.print_misses(results)

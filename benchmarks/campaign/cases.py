@@ -48,9 +48,7 @@ def single_cases(
                 left_out[lacks[0]] += 1
                 continue
             [values] = pick_parts(platform, f"{seed} {platform} {fault.name}")
-            section = "probes" if fault.is_probed else "faults"
-            section = section if fault.severity else "near-misses"
-            yield Case(section, fault.name, platform, (fitted(fault, platform, values),))
+            yield Case(fault.section, fault.name, platform, (fitted(fault, platform, values),))
 
 
 def pair_cases(

@@ -51,6 +51,12 @@ class Fault(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     def is_probed(self) -> bool:
         return bool(self.slow or self.cuda)
 
+    @property
+    def section(self) -> str:
+        if not self.severity:
+            return "near-misses"
+        return "probes" if self.is_probed else "faults"
+
 
 def read_toml(path: Path) -> dict[str, Any]:
     return tomllib.loads(path.read_text())

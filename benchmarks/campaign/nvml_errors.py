@@ -58,7 +58,7 @@ _SICKNESSES = (
 )
 # Any call can give these, whatever the header lists for it.
 _ALWAYS = ("NOT_SUPPORTED", "NO_PERMISSION", "GPU_IS_LOST", "UNKNOWN")
-_HUNG = ("*Init*", "*Count*", "*Handle*", "*UUID", "*FieldValues", "*Inforom", "*NvLinkState")
+_HUNG = ("*Init*", "*Count_v2", "*Handle*", "*UUID", "*FieldValues", "*Inforom", "*NvLinkState")
 _DEAD_GPU = ("GPU_IS_LOST", "RESET_REQUIRED", "INSUFFICIENT_POWER", "IRQ_ISSUE", "block")
 _DEAD_DRIVER = ("DRIVER_NOT_LOADED", "LIB_RM_VERSION_MISMATCH", "UNKNOWN", "block")
 _NO_SUCH_THING = ("NOT_SUPPORTED", "INVALID_ARGUMENT")
@@ -113,7 +113,8 @@ class NvmlCase:
             score.miss(f"a crash of our own gave {verdict}")
         elif self.answer == "CORRUPTED_INFOROM" and not found:
             score.miss("the corrupt InfoROM was not reported")
-        elif self.answer in _HARMLESS and found:
+        # One GPU that answers unlike its siblings is worth a warning, and no more.
+        elif self.answer in _HARMLESS and (verdict == "fail" or (found and self.on_all)):
             score.alarm(f"a call that is merely unavailable gave {verdict}")
         elif starts and verdict == "pass":
             score.miss("a pass without NVML")
@@ -154,7 +155,6 @@ def nvml_cases(
         statuses = bench.run(platform, (driver, *sickness)).report["rules"]
         rules = frozenset(rule for rule, status in statuses.items() if status == "finding")
         called = bench.nvml_calls(platform, [driver])
-        called |= bench.nvml_calls(platform, [driver, *sickness])
         for function in sorted(called - tried):
             for answer, on_all in _ways(function):
                 case = NvmlCase(

@@ -70,3 +70,26 @@ def test_a_home_share_is_not_blamed_for_the_data_drives_filesystem(rig):
     node = rig("desktop", data_drives=1, shares=["nfs"], gds=True)
     result = node.set("mount /raid", filesystem="btrfs").check("--only", "gds.filesystem")
     assert result.problems == [("gds.filesystem", "warn", "/raid")]
+
+
+@pytest.mark.parametrize(
+    ("part", "call", "verdict", "problems"),
+    [
+        ("", "nvmlDeviceGetCount_v2", "unknown", []),
+        ("gpu 2", "nvmlDeviceGetHandleByIndex_v2", "unknown", []),
+        ("", "nvmlDeviceGetNvLinkState", "pass", []),
+        ("gpu 2", "nvmlDeviceGetNvLinkState", "warn", [("nvlink.down", "warn", "GPU 2")]),
+    ],
+)
+def test_an_unsupported_call_neither_fails_nor_passes_the_links(rig, part, call, verdict, problems):
+    result = rig("cube-mesh-v100").change(part, call=call, answer="NOT_SUPPORTED").check()
+    assert (result.verdict, result.problems) == (verdict, problems)
+    assert result.status("nvlink.errors") == "not-checked"
+
+
+def test_an_odd_vbios_is_no_pass_for_want_of_a_part_number(rig):
+    node = rig("pcie-t4").set("gpu 2", part_number={"missing": "denied"})
+    assert node.check().status("gpu.vbios-mixed") == "pass"
+    assert (
+        node.set("gpu 2", vbios="90.04.38.00.03").check().status("gpu.vbios-mixed") == "not-checked"
+    )

@@ -73,6 +73,8 @@ def read_gpu(index: int) -> Iterator[Gpu]:
 def _without_handle(error: Missing) -> Missing:
     if error.why is Why.DENIED:
         return Missing(Why.DENIED, "the GPU is withheld from us", "run as root, outside any job")
+    if error.why is Why.UNSUPPORTED:  # That must not read as a GPU with no ECC and no NVLink.
+        return Missing(Why.ABSENT, "NVML gives no handle for the GPU", "check again")
     return replace(error, why=Why.LOST) if error.why is Why.FAILED else error
 
 

@@ -157,6 +157,9 @@ def _link_states(device: Device, count: Reading[int]) -> Reading[dict[int, Readi
                 break
             continue
         states[index] = then(value, _link_state)
+    if not states and value_or(count, 0):
+        detail = "NVML counts the GPU's NVLinks, but gives no state for them"
+        return Missing(Why.ABSENT, detail, code=nv.NVML_ERROR_NOT_SUPPORTED)
     if not states and count != 0:
         return Missing(Why.UNSUPPORTED, "the GPU reports no NVLink")
     unread = [state for state in states.values() if isinstance(state, Missing)]

@@ -48,6 +48,9 @@ def _failed(error: Missing) -> Driver:
         return Driver(source="NVML", state=Missing(Why.DENIED, "NVML denies access", remedy))
     if error.why is Why.ABSENT:
         return Driver(source="NVML", state=error)
+    if error.why is Why.UNSUPPORTED:
+        refused = Missing(Why.ABSENT, "NVML does not support listing the GPUs", code=error.code)
+        return Driver(source="NVML", state=refused)
     words = f"{pynvml.NVMLError(error.code)} (NVML error {error.code})"
     state = _STATE_BY_ERROR.get(error.code, DriverState.BROKEN)
     return Driver(source="NVML", state=state, error=words)
