@@ -32,6 +32,7 @@ class Hooks:
         )
 
     def healthcheck(self) -> None:
+        self._allow_for_start_up()
         self._note_trouble()
         if self._unfit:
             self._drain()
@@ -64,6 +65,7 @@ class Hooks:
 
     def nhc(self) -> str | None:
         """The message to fail with. NHC resumes a node at its first pass, so none comes early."""
+        self._allow_for_start_up()
         if self._config.log_only:
             if self._line:
                 self._log.say(f"{_WOULD} fail: {self._line}" if self._unfit else self._line)
@@ -78,6 +80,11 @@ class Hooks:
             return fit(f"{line}; held: {obstacle}", 400)
         self._note_resumed(line)
         return None
+
+    def _allow_for_start_up(self) -> None:
+        """slurmd runs the health check as it starts, which can be before the links are up."""
+        if self._unfit and self._look and self._look.may_be_starting_up:
+            self._unfit, self._line = False, f"not yet a fault, so soon after boot: {self._line}"
 
     def _note_trouble(self) -> None:
         if self._healthy:
@@ -113,8 +120,12 @@ class Hooks:
     def _drain_unless_held(self) -> str:
         state = self._slurm.state()
         ours = reason.our_line(state.reason)
-        if ours is None and (state.reason or state.drained):
-            return f"left the node as it is, with the reason '{state.reason[:100]}'"
+        if ours is None and (reason.without_slurms_notes(state.reason) or state.drained):
+            if state.stays_out:
+                return f"left the node as it is, with the reason '{state.reason[:100]}'"
+            # That of a reboot, or one that Slurm 24.11 has left on a node that was resumed.
+            self._slurm.drain(reason.added_to(state.reason, self._line))
+            return f"drained the node, and kept the reason '{state.reason[:100]}'"
         no_news = self._verdict is Verdict.UNKNOWN or reason.is_same_fault(ours or "", self._line)
         if state.drained and no_news:
             return "kept the node drained"

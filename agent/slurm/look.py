@@ -6,16 +6,30 @@ from typing import NamedTuple
 from nodevet.checks.remembering import judge_with_history
 from nodevet.model.findings import Report, Severity, Status
 from nodevet.model.history import History, Incident
-from nodevet.model.reading import Missing
+from nodevet.model.reading import Missing, value_or
 from nodevet.model.snapshot import Snapshot
 from nodevet.rules.clearing import clearing
 from nodevet.rules.settings import Settings
+
+# What a healthy node can fail until its drivers, links and daemons have come up.
+_WHILE_STARTING_UP = {
+    *("driver.broken", "gpu.count", "gpu.not-in-driver", "baseline.missing"),
+    *("ib.count", "ib.gid", "ib.port-down", "ib.port-init", "ib.rail-missing"),
+    *("nvlink.clique", "nvlink.down", "nvlink.fabric", "nvlink.fabric-manager"),
+    *("nvlink.graph", "nvlink.imex", "nvlink.switch-count"),
+}
 
 
 class Look(NamedTuple):
     snapshot: Snapshot
     report: Report
     incidents: tuple[Incident, ...] = ()  # The agent's failures, closed ones too.
+    just_booted: bool = False
+
+    @property
+    def may_be_starting_up(self) -> bool:
+        failed = {each.rule for each in self.report.findings if each.severity is Severity.FAIL}
+        return self.just_booted and failed <= _WHILE_STARTING_UP
 
     def unproven(self, rules: Collection[str], failed_in_boot: str | None) -> str | None:
         """Why a pass does not show that the fault which these rules found has gone."""
@@ -59,4 +73,6 @@ def take_look(
         # Within a prolog's few seconds, a healthy driver that is starting up looks hung.
         confirmed = {incident.finding.rule for incident in incidents if incident.closed is None}
         rules = {rule for rule in rules if not rule.endswith(".hung") or rule in confirmed}
-    return Look(snapshot, judge_with_history(snapshot, settings, rules, history), incidents)
+    report = judge_with_history(snapshot, settings, rules, history)
+    uptime_s = value_or(snapshot.host.uptime_s, float("inf"))
+    return Look(snapshot, report, incidents, uptime_s < settings.thresholds.fabric_startup_s)

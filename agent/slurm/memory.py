@@ -16,6 +16,7 @@ from nodevet.rules.trusted_paths import require_trusted
 
 STATE_DIR = "var/lib/nodevet/slurm"
 RECOVERY = "recovery.json"
+OUTAGES = "outages.json"
 _MOST_JOBS = 2000
 _T = TypeVar("_T")
 
@@ -37,6 +38,14 @@ class JobStart(Struct, frozen=True):
     faults: frozenset[tuple[str, str]] | None  # By rule and device. None if we could not judge.
 
 
+class Outage(Struct, frozen=True):
+    """The first and the latest look that found a mount out, with no answer from it in between."""
+
+    boot: str | None
+    first: float  # Seconds since boot.
+    last: float
+
+
 class Memory:
     def __init__(self, folder: str, log: Log) -> None:
         self._folder, self._log = Path(folder), log
@@ -52,6 +61,13 @@ class Memory:
             return True
         self._remove(RECOVERY)  # Its healthy spell must not outlive a failure.
         return False
+
+    def outages(self) -> dict[str, Outage]:
+        return self._load(OUTAGES, dict[str, Outage]) or {}
+
+    def keep_outages(self, outages: dict[str, Outage]) -> None:
+        if not (outages and self._save(OUTAGES, outages)):
+            self._remove(OUTAGES)
 
     def begin_job(self, job: str, start: JobStart) -> None:
         if not self._save(f"job-{job}.json", start):
@@ -86,7 +102,7 @@ class Memory:
         except (OSError, ValueError, msgspec.DecodeError):
             return None
 
-    def _save(self, name: str, value: Struct) -> bool:
+    def _save(self, name: str, value: object) -> bool:
         try:
             self._require_trusted_way()
             self._folder.parent.mkdir(0o755, parents=True, exist_ok=True)

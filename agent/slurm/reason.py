@@ -12,6 +12,10 @@ PREFIX = "nodevet: "
 _LINE_BYTES = 200
 _XID = re.compile(r"(S?Xid) ([0-9]+): (.*)", re.DOTALL)
 _RULE = re.compile(r"[a-z0-9]+(?:\.[a-z0-9_-]+)+")
+# What slurmctld adds to a reason by itself, or gives a node that has none.
+_SLURMS_NOTES = re.compile(
+    r"(?:(?:^| : )(?:reboot (?:requested|issued|complete|timed out)|Not responding))+\Z"
+)
 _XID_RULES = {"Xid": "xid.fault", "SXi": "sxid.fault"}
 
 
@@ -38,9 +42,21 @@ def as_reason(line: str) -> str:
     return f"{PREFIX}{line} #{zlib.crc32(line.encode(errors='replace')) & 0xFFFFFF:06x}"
 
 
+def without_slurms_notes(reason: str) -> str:
+    return _SLURMS_NOTES.sub("", reason)
+
+
 def our_line(reason: str) -> str | None:
+    reason = without_slurms_notes(reason)
     line = reason.removeprefix(PREFIX).rpartition(" #")[0]
     return line if as_reason(line) == reason else None
+
+
+def added_to(theirs: str, line: str) -> str:
+    """It stays theirs. Only what we added the last time is replaced."""
+    start, mark, rest = theirs.rpartition(f" : {PREFIX}")
+    kept = start if mark and our_line(PREFIX + rest) else theirs
+    return f"{kept} : {as_reason(line)}"
 
 
 def is_same_fault(line: str, other: str) -> bool:

@@ -18,7 +18,7 @@ _REASON = re.compile(r"^ {3}Reason=(.*)((?:\n {4}.*)*)", re.MULTILINE)
 _STAMP = re.compile(r" \[[^\[\]@]*@[^\[\]]*\]$")
 # In any other state, such as a pending reboot or a maintenance window, someone has plans for it.
 _ORDINARY = {"IDLE", "ALLOCATED", "MIXED", "COMPLETING", "PLANNED", "RESERVED", "CLOUD"}
-_ORDINARY |= {"DYNAMIC", "DYNAMIC_NORM", "DYNAMIC_FUTURE", "DRAIN"}
+_ORDINARY |= {"DYNAMIC", "DYNAMIC_NORM", "DYNAMIC_FUTURE", "BLOCKED", "DRAIN"}
 
 
 class SlurmError(Exception):
@@ -33,6 +33,12 @@ class NodeState(NamedTuple):
     @property
     def drained(self) -> bool:
         return "DRAIN" in self.flags
+
+    @property
+    def stays_out(self) -> bool:
+        """A node is also down while Slurm reboots it, and then takes jobs again."""
+        is_down = "DOWN" in self.flags and "REBOOT_ISSUED" not in self.flags
+        return self.drained or is_down or "FAIL" in self.flags
 
     @property
     def unusual(self) -> list[str]:
@@ -52,6 +58,7 @@ class Scontrol(NamedTuple):
             raise SlurmError(f"scontrol show node did not give the state of {self.node} alone")
         first, rest = reason.groups() if reason else ("", "")
         words = _STAMP.sub("", first.rstrip())
+        rest = re.sub(r"\n {4,10}", "\n", rest)  # scontrol's own indent.
         return NodeState(frozenset(state[1].split("+")), words + rest, first[len(words) :])
 
     def drain(self, reason: str) -> None:

@@ -212,10 +212,14 @@ def _hooks(
     from nodevet.agent.slurm.log import Log
     from nodevet.agent.slurm.look import take_look
     from nodevet.agent.slurm.memory import STATE_DIR, Memory
+    from nodevet.agent.slurm.outages import with_lasting_outages
     from nodevet.agent.slurm.scontrol import Scontrol
 
-    rules = select_rules(settings)
-    look = take_look(*readings[0], settings, rules, own.min_hang_s) if readings else None
     log = Log(tree.path("dev/log"), f"{caller}, job {_job()}" if _job() else str(caller))
     memory = Memory(own.state_dir or tree.path(STATE_DIR), log)
+    look = None
+    if readings:
+        snapshot, history = readings[0]
+        snapshot = with_lasting_outages(snapshot, history, memory, log)
+        look = take_look(snapshot, history, settings, select_rules(settings), own.min_hang_s)
     return Hooks(look, Scontrol(name, own, started + timeout_s), memory, log)

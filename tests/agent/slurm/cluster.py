@@ -1,11 +1,14 @@
 """Real Slurm: one node on loopback, in network, mount and process namespaces of its own."""
 
+import contextlib
 import os
 import shlex
 import shutil
 import subprocess
 import tempfile
 from pathlib import Path
+
+import psutil
 
 from tests.rig.agent import eventually
 
@@ -24,6 +27,7 @@ ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 MpiDefault=none
 MailProg=/bin/true
+RebootProgram=/bin/true
 SlurmdParameters=config_overrides
 NodeName={node} NodeAddr=127.0.0.2 CPUs=1
 PartitionName=gpu Nodes={node} Default=YES
@@ -41,10 +45,14 @@ mkdir /run/munge /run/slurm-state /run/slurm-spool
 mungekey --create --keyfile=/run/munge/key
 munged --force --key-file=/run/munge/key --log-file=/run/munge/log --seed-file=/run/munge/seed
 slurmctld -D &
-slurmd -D -N "$1" &
+(slurmd -D -N "$1" || true; [ -e "$0/rebooted" ] && slurmd -D -b -N "$1") &
 touch "$0/started"
 wait
 """
+
+
+def _version():
+    return int(subprocess.check_output(["slurmd", "-V"], text=True).split()[1].partition(".")[0])
 
 
 class Cluster:
@@ -71,6 +79,8 @@ class Cluster:
     def start(self, settings):
         conf = _CONF.format(folder=self.folder, node=NODE) + settings
         (self.folder / "etc/slurm.conf").write_text(conf)
+        if _version() >= 24:  # Or slurmd would want systemd, and this machine's cgroups.
+            (self.folder / "etc/cgroup.conf").write_text("CgroupPlugin=disabled\n")
         apart = ("unshare", "-nmupf", "--kill-child", "--mount-proc")
         with open(self.folder / "start.log", "w") as log:
             self._process = subprocess.Popen(
@@ -104,6 +114,17 @@ class Cluster:
         )
         assert result.returncode == 0, result.stderr
         return result.stdout.strip()
+
+    def reboot(self, meanwhile):
+        """Through scontrol. All that starts anew is slurmd, which is told that the node has."""
+        self.run(f"scontrol reboot {NODE}")
+        self.wait(lambda: "reboot issued" in self.state()[1])
+        meanwhile()
+        (self.folder / "rebooted").touch()
+        for process in psutil.Process(self._process.pid).children(recursive=True):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                if process.name() == "slurmd":
+                    process.terminate()
 
     def state(self):
         state, _, reason = self.run("sinfo --noheader --format '%T %E'").partition(" ")

@@ -68,6 +68,42 @@ def test_someone_elses_drain_is_neither_overwritten_nor_resumed(site, state, rea
     assert site.updates == []
 
 
+@pytest.mark.parametrize("note", ["reboot issued", "reboot issued : Not responding"])
+def test_what_slurm_adds_to_our_reason_leaves_it_ours(site, note):
+    ours = as_reason("gpu.lost GPU3: lost; reboot")
+    assert our_line(f"{ours} : RMA 77 : {note}") is None
+    site.put("IDLE+DRAIN+BLOCKED", f"{ours} : {note}").configure(resume=True, resume_after_s=0)
+    assert "first pass" in site.say()
+    assert "back in service" in site.say()
+
+
+@pytest.mark.parametrize(
+    ("state", "reason", "then"),
+    [
+        ("DOWN+NOT_RESPONDING", "Not responding", "nodevet: nvlink.down "),
+        ("DOWN+REBOOT_ISSUED", "reboot requested : reboot issued", "nodevet: nvlink.down "),
+        ("MIXED+REBOOT_REQUESTED", "new kernel\nask ada", "new kernel\nask ada : nodevet: nvl"),
+        ("IDLE", f"fans : {as_reason('gpu.lost GPU3: lost')}", "fans : nodevet: nvlink.down "),
+        ("DOWN+REBOOT_ISSUED", "new kernel : reboot issued", "new kernel : reboot issued : node"),
+    ],
+)
+def test_a_reason_that_keeps_no_job_away_does_not_stop_a_drain(site, state, reason, then):
+    break_link(site)
+    site.put(state, reason).say()
+    assert (site.slurm / "state").read_text().strip() == "IDLE+DRAIN"
+    assert site.reason.startswith(then)
+
+
+def test_links_may_come_up_after_slurmd_but_no_job_starts_before_them(site):
+    site.node.set("host", uptime_s=40)
+    break_link(site)
+    assert "so soon after boot: nvlink.down" in site.say()
+    assert (site.run("nhc").stdout, site.asked) == ("", [])
+    site.run("prolog", exits=10)
+    site.put("IDLE").node.set("gpu 1", remap_failed=True)
+    assert "drained the node" in site.say()
+
+
 def test_a_reason_that_cannot_be_read_is_left_alone(site):
     break_link(site)
     (site.slurm / "show.fails").write_text("Unable to contact slurm controller")

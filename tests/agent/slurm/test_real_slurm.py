@@ -57,8 +57,8 @@ def test_the_health_check_drains_resumes_and_respects_an_administrator(node, clu
         r"nodevet: Xid79 GPU3: .* off the PCIe bus; reboot #\w{6}", cluster.state()[1]
     )
 
-    node.reboot().update()
-    cluster.wait(lambda: cluster.state() == ("idle", "none"))
+    cluster.reboot(lambda: node.reboot().update())
+    cluster.wait(lambda: cluster.state()[0] == "idle")
 
     cluster.run(f"scontrol update NodeName={NODE} State=DRAIN Reason='firmware upgrade'")
     node.set("gpu 1", clock_reasons=0x88).update()
@@ -66,6 +66,11 @@ def test_the_health_check_drains_resumes_and_respects_an_administrator(node, clu
     node.set("gpu 1", clock_reasons=0).update()
     wait_for_checks(4)
     assert cluster.state() == ("drained", "firmware upgrade")
+
+    cluster.run(f"scontrol update NodeName={NODE} State=RESUME")  # Slurm 24.11 keeps the reason.
+    node.set("gpu 1", clock_reasons=0x88).update()
+    cluster.wait(lambda: cluster.state()[0] == "drained")
+    assert re.match(r"(firmware upgrade : )?nodevet: gpu.power-brake", cluster.state()[1])
 
 
 def test_the_prolog_and_epilog_around_real_jobs(node, cluster):
