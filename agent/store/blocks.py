@@ -16,6 +16,7 @@ from nodevet.model.metrics import METRICS, Series
 
 _INSERT_BLOCK = """insert into blocks
     (span, ticks, rolled_up, first_time, last_time, odometer, times) values (?, ?, 0, ?, ?, ?, ?)"""
+_MOST_UNJOINED = 3  # Of a series' buckets in a roll-up. A quick interval makes hundreds.
 _Row = tuple[int, Bucket, int | None, str | None]  # Series id, summary, scale, raw.
 
 
@@ -132,7 +133,10 @@ class BlockWriter:
             parts: dict[int, list[Bucket]] = defaultdict(list)
             for number, count in zip(numbers, ticks, strict=True):
                 for series, bucket in read_block(self._connection, number, count):
-                    parts[series].append(bucket)
+                    held = parts[series]
+                    held.append(bucket)
+                    if len(held) > _MOST_UNJOINED:
+                        held[:] = [join(held)]
                 self._connection.execute("update blocks set rolled_up = 1 where id = ?", (number,))
             self._insert(
                 (into, sum(ticks), min(firsts), max(lasts), odometers[-1], None),

@@ -181,3 +181,10 @@ def test_roll_ups_last_ninety_days(db):
     )
     assert ages == pytest.approx({60: 1, 600: 7, 3600: 90}, abs=0.1)
     assert ages[3600] >= 90
+
+
+def test_a_roll_up_of_many_blocks_is_the_summary_of_them_all(db):
+    recording = Recording(db, hours_ago(1), interval_s=0.5)
+    recording.run(1400, lambda second: {HEAT: second}).stop()
+    summary = "select min, mean, max, rise, samples from rollups where span = 600"
+    assert query(db, summary) == [(0, pytest.approx(299.5), 599, 599, 1200)]
