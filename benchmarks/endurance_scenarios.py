@@ -22,6 +22,7 @@ DAY = 86400
 DRIVER_LOAD = "NVRM: loading NVIDIA UNIX Kernel Module  570.86.15"
 MOST_BYTES_A_SAMPLE = 16  # The smallest Python object takes twice that.
 HEAP_NOISE_BYTES = 150_000
+_DRIVER_NOT_LOADED = "9"
 _CLONE_NEWNS = 0x20000
 # The installed command, but for its floor under --interval.
 _HURRIED = (
@@ -159,9 +160,11 @@ def driver_reloads(trial, size):
     trial.drop_port(2)
     count = math.ceil(20 * size)
     for _ in range(count):
-        trial.change("driver", state="not-loaded")
+        trial.node.table[-1, "answer:*"] = _DRIVER_NOT_LOADED
+        trial.node.write()
         time.sleep(trial.random.uniform(0, 1.5))
-        trial.change("driver", state="ready")
+        del trial.node.table[-1, "answer:*"]
+        trial.node.write()
         trial.log(DRIVER_LOAD)
         time.sleep(trial.random.uniform(0, 2.5))
     trial.wait(lambda: "closed" in trial.incidents()[0], "the reload to clear the Xid")
@@ -199,6 +202,7 @@ def xid_storm(trial, size):
 
 def dashboards(trial, size):
     """Each is taken from view to view, while incidents open and are acknowledged."""
+    trial.agent.command += ["--interval", "0.05"]
     trial.begin()
     top = [command.NODEVET, "top", "--db", trial.agent.db]
     screens = []
@@ -216,9 +220,15 @@ def dashboards(trial, size):
                 screen.press(key, text)
                 trial.churn()
 
+    # A dashboard keeps the last twelve blocks of samples, so it is weighed once it has as many.
+    blocks = "select count(*) from blocks where span = 60"
+    enough = max(14, trial.agent.query(blocks)[0][0] + 6)
+    tour()
+    while trial.agent.query(blocks)[0][0] < enough and trial.agent.process.poll() is None:
+        _busy(trial, 1)
     tour()
     trial.weigh()
-    for _ in range(math.ceil(4 * size)):
+    for _ in range(math.ceil(3 * size)):
         tour()
         _busy(trial, 4 * size)
     trial.drop_port(5)
