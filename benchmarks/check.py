@@ -10,7 +10,6 @@ import argparse
 import os
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from collections import Counter
@@ -18,20 +17,10 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks.peers import CHECKOUT, install
 from tests.rig.node import Rig
 
-CHECKOUT = Path(__file__).parents[1]
-PEERS = CHECKOUT / "build" / "peers"
 HANG_TIMEOUT_S = 3
-
-
-def install(name: str, requirement: str, *options: str) -> Path:
-    folder = PEERS / name
-    if not (folder / "bin" / "pip").exists():
-        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-    pip = [folder / "bin" / "pip", "install", "--quiet"]
-    subprocess.run([*pip, *options, requirement], check=True, capture_output=True)
-    return folder / "bin" / name
 
 
 def time_once(command: list[str], environment: dict[str, str]) -> tuple[float, int]:
@@ -64,11 +53,11 @@ def main() -> None:
         counting = {**os.environ, **rig.environment()}
         quiet = {name: value for name, value in counting.items() if name != "NVML_RIG_CALLS"}
         ours = install("nodevet", str(CHECKOUT))
+        peer = install("gpumedic", "gpumedic==0.1.0", "nvidia-ml-py")
         commands = {
             "nodevet": [str(ours), "check", "--json", "--root", str(rig.root)],
-            "gpumedic": [str(install("gpumedic", "gpumedic==0.1.0")), "scan", "--expect-gpus", "8"],
+            "gpumedic": [str(peer), "scan", "--expect-gpus", "8"],
         }
-        install("gpumedic", "nvidia-ml-py")
         times: dict[str, list[float]] = {name: [] for name in commands}
         for _ in range(runs):  # In turn, so that both meet the same load.
             for name, command in commands.items():
