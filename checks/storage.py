@@ -61,13 +61,20 @@ def _unanswered(mount: Mount, node: Node) -> Fault:
         advice = f"{_REACH_THE_SERVER}; mount it again if it stays broken"
         return Fault(subject, "the mount gives errors", evidence, None, Action.CHECK_FABRIC, advice)
     evidence = [Evidence("statfs", f"no answer after {duration(mount.silent_s)}")]
-    if mount.silent_s >= node.thresholds.mount_silent_s:
+    if mount.silent_s >= node.thresholds.mount_silent_s or _is_known_to_be_out(mount, node):
         summary = "the mount does not answer"
         return Fault(subject, summary, evidence, None, Action.CHECK_FABRIC, _REACH_THE_SERVER)
     advice = "check again: the server may only be busy"
     return Fault(
         subject, "the mount is slow to answer", evidence, Severity.WARN, Action.WATCH, advice
     )
+
+
+def _is_known_to_be_out(mount: Mount, node: Node) -> bool:
+    """The agent has waited for longer than a check with a short timeout can."""
+    still_open = (each.finding for each in node.history.incidents if each.closed is None)
+    wanted = ("storage.mount-stale", mount.mount, Severity.FAIL)
+    return any((each.rule, each.subject.device, each.severity) == wanted for each in still_open)
 
 
 @rule("storage.lustre-target")

@@ -76,7 +76,7 @@ def _install_nodevet(environment: Path, site: Path, scratch: Path, cuda: bool) -
     pip = (environment / PYTHON, "-s", "-m", "pip", "install", "--no-compile", "--prefer-binary")
     # CUDA 12's bindings work with later drivers too, and CUDA 13's with no earlier one.
     wanted = (f"{source}[cuda]", "cuda-bindings<13") if cuda else (source,)
-    run(*pip, "--target", site, *wanted)
+    run(*pip, "--constraint", CHECKOUT / "packaging/constraints.txt", "--target", site, *wanted)
     # The libraries' own commands and manuals, and pip, which only sqlite-utils' command uses.
     for pattern in ("bin", "etc", "share", "pip", "pip-*.dist-info"):
         for folder in list(site.glob(pattern)):

@@ -4,8 +4,14 @@ import json
 import os
 
 import pytest
+from msgspec.structs import replace
 
+from nodevet.agent.simulated import simulate
+from nodevet.checks.engine import judge
 from nodevet.model.findings import Status
+from nodevet.model.history import History, Incident
+from nodevet.model.storage import Mount
+from nodevet.rules.settings import Settings
 from tests.agent.capture.bundles import capture, members_of
 from tests.checks.test_trends import STEPS, Watched
 from tests.rig import command
@@ -49,6 +55,19 @@ def test_a_silent_mount_is_named_and_hides_nothing_else(node, limit_s, severity)
         ("storage.mount-stale", "fail", "/scratch"),
     ]
     assert not [gap for gap in result.json["not_checked"] if "time ran out" in gap["reason"]]
+
+
+def test_a_short_silence_fails_while_the_agent_has_an_incident_for_it():
+    def found(silent_s, *incidents):
+        mount = Mount(mount="/d", device="f:/d", filesystem="nfs", answers=False, silent_s=silent_s)
+        snapshot = replace(simulate("desktop", 1e9), mounts=(mount,))
+        history = History(incidents=incidents)
+        [finding] = judge(snapshot, Settings(), {"storage.mount-stale"}, history).findings
+        return finding
+
+    seen = Incident(id=1, key="k", part="/d", finding=found(60), opened=1e9, last_seen=1e9)
+    assert found(8, seen).severity.value == "fail"
+    assert found(8, replace(seen, closed=1e9)).severity.value == "warn"
 
 
 def test_mounts_that_cannot_be_asked_are_not_a_pass_and_triggers_are_left_alone(node):
