@@ -3,7 +3,8 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import islice, product
+from itertools import product
+from math import prod
 
 from nodevet.evidence.decode import Block
 from nodevet.evidence.limits import MAX_HOSTS, OverLimit
@@ -34,8 +35,8 @@ _PROMPT = re.compile(
     re.M,
 )
 _DIGITS = re.compile(r"\d+")
-_RANGES = re.compile(r"\[([0-9,-]+)\]")
-_BETWEEN_NAMES = re.compile(r",(?![0-9,-]*\])")
+_RANGES = re.compile(r"\[([0-9,-]{1,200})\]")
+_BETWEEN_NAMES = re.compile(r",(?![0-9,-]{0,200}\])")
 
 
 class Labels:
@@ -128,16 +129,21 @@ def expand(nodeset: str) -> list[str]:
     names: list[str] = []
     for pattern in _BETWEEN_NAMES.split(nodeset):
         parts = _RANGES.split(pattern)
-        choices = [_numbers(part) if n % 2 else [part] for n, part in enumerate(parts)]
-        names += map("".join, islice(product(*choices), MAX_HOSTS + 1))
-        if len(names) > MAX_HOSTS:
+        counts = (sum(max(high + 1 - low, 0) for low, high, _ in _spans(p)) for p in parts[1::2])
+        if len(names) + (count := prod(counts)) > MAX_HOSTS:
             raise too_many_hosts()
+        if count:
+            choices = [_numbers(part) if n % 2 else [part] for n, part in enumerate(parts)]
+            names += map("".join, product(*choices))
     return names or [nodeset]
 
 
 def _numbers(ranges: str) -> list[str]:
-    numbers: list[str] = []
+    spans = _spans(ranges)
+    return [str(n).zfill(width) for low, high, width in spans for n in range(low, high + 1)]
+
+
+def _spans(ranges: str) -> Iterator[tuple[int, int, int]]:
+    """The ends of each range, and the width to which its numbers are padded."""
     for ends in filter(None, map(_DIGITS.findall, ranges.split(","))):
-        span = islice(range(int(ends[0]), int(ends[-1]) + 1), MAX_HOSTS + 1)
-        numbers += (str(number).zfill(len(ends[0])) for number in span)
-    return numbers
+        yield int(ends[0]), int(ends[-1]), len(ends[0])

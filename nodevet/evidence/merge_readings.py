@@ -47,13 +47,17 @@ _WORSE_IF_MORE = (
 
 def merge_all(accounts: Sequence[S]) -> S:
     """Lists of parts are matched all at once: a third input may be what links two others."""
-    merged = reduce(_merge_structs, accounts)
-    if len(accounts) > 2:
-        for name in merged.__struct_fields__:
-            if _are_parts(getattr(merged, name)):
-                lists = [each for account in accounts if _are_parts(each := getattr(account, name))]
-                merged = replace(merged, **{name: _merge_parts(lists)})
-    return merged
+    if len(accounts) <= 2:
+        return reduce(_merge_structs, accounts)
+    parts = {
+        name: _merge_parts(lists)
+        for name in accounts[0].__struct_fields__
+        if (lists := [each for account in accounts if _are_parts(each := getattr(account, name))])
+    }
+    # They are not merged again pair by pair, unless the whole has to cite where they came from.
+    done = {} if isinstance(accounts[0], Sourced) else dict.fromkeys(parts, ())
+    rest = (replace(account, **done) for account in accounts)
+    return replace(reduce(_merge_structs, rest), **parts)
 
 
 @cache
@@ -171,33 +175,47 @@ def _merge_parts(lists: list[tuple[S, ...]]) -> tuple[S, ...]:
     best_named, *others = sorted(
         lists, key=lambda parts: (-max(map(len, map(_identity, parts)), default=0), -len(parts))
     )
-    merged = list(best_named)
+    merged, known = list(best_named), _Known(best_named)
     for parts in others:
-        for part, place in zip(parts, _places(parts, merged), strict=True):
+        for part, place in zip(parts, known.places(parts), strict=True):
             if place is None:
+                place = len(merged)
                 merged.append(part)
             else:
                 merged[place] = _merge_structs(merged[place], part)
+            known.note(place, merged[place])
     for name in ("index", "number"):
         if all(isinstance(getattr(part, name, None), int) for part in merged):
             return tuple(sorted(merged, key=lambda part: getattr(part, name)))
     return tuple(merged)
 
 
-def _places(parts: Sequence[Struct], known: Sequence[Struct]) -> list[int | None]:
-    """Where each part stands among those known, if it does."""
-    identities = [_identity(part) for part in known]
-    wanted = [_identity(part) for part in parts]
-    if len(parts) == len(known) and not set().union(*identities) & set().union(*wanted):
-        return list(range(len(parts)))  # Every tool lists GPUs in bus order.
-    holders: dict[tuple[str, object], list[int]] = {}
-    for place, identity in enumerate(identities):
+class _Known:
+    """The parts that have been merged so far, by each of their names."""
+
+    def __init__(self, parts: Sequence[Struct]) -> None:
+        self._identities: dict[int, dict[str, object]] = {}
+        self._holders: dict[tuple[str, object], set[int]] = {}
+        self._fields: set[str] = set()
+        for place, part in enumerate(parts):
+            self.note(place, part)
+
+    def note(self, place: int, part: Struct) -> None:
+        identity = self._identities[place] = _identity(part)
+        self._fields.update(identity)
         for key in identity.items():
-            holders.setdefault(key, []).append(place)
-    places: list[int | None] = []
-    taken: set[int | None] = set()
-    for identity in wanted:
-        candidates = (n for key in identity.items() for n in holders.get(key, ()) if n not in taken)
-        places.append(next((n for n in candidates if _is_same(identity, identities[n])), None))
-        taken.add(places[-1])
-    return places
+            self._holders.setdefault(key, set()).add(place)
+
+    def places(self, parts: Sequence[Struct]) -> list[int | None]:
+        """Where each part stands among those known, if it does."""
+        wanted, known = [_identity(part) for part in parts], self._identities
+        if len(parts) == len(known) and all(map(self._fields.isdisjoint, wanted)):
+            return list(range(len(parts)))  # Every tool lists GPUs in bus order.
+        places: list[int | None] = []
+        taken: set[int | None] = set()
+        for identity in wanted:
+            holders = (n for key in identity.items() for n in sorted(self._holders.get(key, ())))
+            same = (n for n in holders if n not in taken and _is_same(identity, known[n]))
+            places.append(next(same, None))
+            taken.add(places[-1])
+        return places

@@ -10,7 +10,7 @@ from nodevet.evidence.command_output import MARKS, CommandOutput
 from nodevet.evidence.decode import NotText, read_blocks
 from nodevet.evidence.kernel_lines import KEYWORDS
 from nodevet.evidence.labels import Labels, expand, too_many_hosts
-from nodevet.evidence.limits import MAX_HOSTS, OverLimit
+from nodevet.evidence.limits import MAX_HOSTS, MAX_PIECES, OverLimit
 from nodevet.evidence.logs.reader import LogReader
 from nodevet.evidence.pieces import Piece
 from nodevet.evidence.unpack import Unpacked
@@ -77,15 +77,19 @@ def _unread(name: str, reason: str, host: str | None = None) -> Piece:
 
 def _for_each_host(pieces: list[Piece]) -> list[Piece]:
     """clush -b prints once what several hosts said alike."""
-    result: list[Piece] = []
+    names: dict[str, list[str]] = {}
     hosts: set[str] = set()
-    for piece in pieces:
-        if (nodeset := piece.snapshot.hostname) is None:
-            result.append(piece)
-            continue
-        names = expand(nodeset)
-        hosts.update(names)
+    outputs = 0
+    for nodeset in filter(None, (piece.snapshot.hostname for piece in pieces)):
+        if nodeset not in names:
+            names[nodeset] = expand(nodeset)
+            hosts.update(names[nodeset])
         if len(hosts) > MAX_HOSTS:
             raise too_many_hosts()
-        result += (Piece(piece.input, replace(piece.snapshot, hostname=name)) for name in names)
-    return result
+        if (outputs := outputs + len(names[nodeset])) > MAX_PIECES:
+            raise OverLimit(f"its hosts gave more than {MAX_PIECES:,} outputs in all")
+    return [
+        Piece(piece.input, replace(piece.snapshot, hostname=name))
+        for piece in pieces
+        for name in names.get(piece.snapshot.hostname or "", [piece.snapshot.hostname])
+    ]

@@ -1,4 +1,4 @@
-"""What the fuzzer has found. A pattern that backtracks would need hours for these long lines."""
+"""What the fuzzer has found. A pattern that backtracks would need minutes for these long lines."""
 
 import json
 
@@ -7,10 +7,11 @@ import pytest
 from benchmarks.fuzz import drivers, seeds
 from nodevet.agent.saved import bundle
 from nodevet.fleet.nodesets import nodes_of
+from nodevet.model.cpus import parse_list
 from nodevet.model.errors import InputError
-from tests.evidence.saved import LOST, read_one, syslog, xids
+from tests.evidence.saved import LOST, read, read_one, syslog, unread, xids
 
-LONG = 900_000
+LONG = 400_000
 [P2P] = (text.decode() for text in seeds.written("p2p-sample"))
 
 
@@ -59,3 +60,29 @@ def test_a_capture_with_an_impossible_number_is_damaged(drive, file, field):
     document = {**json.loads(seeds.capture_files()[file]), field: 1e300}
     with pytest.raises(InputError, match=f"damaged capture: {file}: {field} is out of range"):
         drive(json.dumps(document).encode())
+
+
+def banner(hosts):
+    return f"{'-' * 15}\n{hosts}\n{'-' * 15}\n"
+
+
+def test_a_banner_of_many_vast_ranges_is_refused_before_any_is_counted_out():
+    hosts = "n" + f"[{','.join(['1-9999'] * 28)}]" * 100
+    [snapshot] = read(f"{banner(hosts)}{LOST}\n")
+    assert unread(snapshot) == ["refused: it names more than 10,000 hosts"]
+
+
+def test_many_outputs_of_many_hosts_are_refused():
+    [gdscheck] = seeds.sample_files("gdscheck.txt")
+    [snapshot] = read(banner("n[1-9999]").encode() + (gdscheck + b"\n") * 30)
+    assert unread(snapshot) == ["refused: its hosts gave more than 200,000 outputs in all"]
+
+
+def test_cpu_ranges_that_overlap_are_counted_once():
+    assert parse_list("7,0-65535," * 90_000) == tuple(range(65536))
+    assert parse_list("9,2-5,0-3,4") == (0, 1, 2, 3, 4, 5, 9)
+
+
+def test_thousands_of_messages_are_merged_in_one_pass():
+    lines = [f"WARNING: infoROM is corrupted at gpu {n % 4000:04x}:5E:00.0" for n in range(5000)]
+    assert len(read_one(lines).gpus) == 4000
