@@ -68,9 +68,9 @@ def anonymize(capture: Capture) -> Capture:
             if entry is None:
                 continue
         files[scrubber.path(path)] = scrubber.path(entry) if isinstance(entry, str) else entry
-    snapshot, log, past = rewrite((snapshot, capture.log, capture.past), edit)
+    snapshot, log, past, wear = rewrite((snapshot, capture.log, capture.past, capture.wear), edit)
     unread = capture.unread_past and "its database could not be read"  # The path may name a user.
-    return Capture(snapshot, log, files, past, unread, anonymized=True)
+    return Capture(snapshot, log, files, past, unread, anonymized=True, wear=wear)
 
 
 def _serials_in(finding: Finding) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """Reads the live node as a check does, and keeps the raw material too."""
 
+import contextlib
 import re
 import time
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from msgspec.structs import replace
 
 from nodevet.agent.capture.mount_names import without_needless_names
 from nodevet.agent.capture.recording import Files, Recorded, RecordingTree
+from nodevet.agent.capture.wear import Wear, read_wear
 from nodevet.agent.collectors.kernel_log import BootLog, read_records, tally_records
 from nodevet.agent.collectors.live import JOURNAL_SHARE, live_plans, live_snapshot
 from nodevet.agent.collectors.rdma import ADAPTERS
@@ -30,6 +32,7 @@ DRIVER_GPUS = "proc/driver/nvidia/gpus"
 _LOG = ("log", "")
 _EXTRA = "extra"
 _PAST = (_EXTRA, "history")
+_WEAR = (_EXTRA, "wear")
 _EXTRA_FILES = (
     "proc/meminfo",
     "sys/class/dmi/id/board_name",
@@ -50,6 +53,7 @@ class Capture(NamedTuple):
     past: SavedHistory | None = None
     unread_past: str = ""  # Why a database gave nothing.
     anonymized: bool = False
+    wear: tuple[Wear, ...] = ()
 
 
 def gather(
@@ -66,6 +70,7 @@ def gather(
     plans = [*live_plans(tree, timeout_s), lambda: [Task((_EXTRA, ""), partial(_extras, tree))]]
     if database is not None:
         plans.append(lambda: [Task(_PAST, partial(_read_past, database, now))])
+        plans.append(lambda: [Task(_WEAR, partial(_read_wear, database, now))])
     results = run_workers([partial(recorded, p) for p in plans], started + timeout_s, timeout_s)
     files: Files = {}
     for result in results.values():
@@ -80,6 +85,8 @@ def gather(
     saved = msgspec.to_builtins(settings, str_keys=True)
     snapshot = without_needless_names(live_snapshot(checked, now, timeout_s))
     capture = Capture(replace(snapshot, settings=saved), log, files)
+    if isinstance(wear := results.get(_WEAR, Result()).value, tuple):
+        capture = capture._replace(wear=wear)
     return capture if database is None else _with_past(capture, results.get(_PAST, Result()))
 
 
@@ -88,6 +95,11 @@ def _read_past(database: str, now: float) -> Iterator[SavedHistory | str]:
         yield export_history(database, now)
     except InputError as error:
         yield str(error)
+
+
+def _read_wear(database: str, now: float) -> Iterator[tuple[Wear, ...]]:
+    with contextlib.suppress(InputError):  # Reading the history meets it too, and tells why.
+        yield read_wear(database, now)
 
 
 def _with_past(capture: Capture, result: Result) -> Capture:

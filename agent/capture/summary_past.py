@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from nodevet.model.events import Kind
-from nodevet.model.gpu import Gpu
 from nodevet.model.history import Incident
 from nodevet.model.reading import UNTOLD, value_or
 from nodevet.model.record import KnownGpu, Logged, Record
@@ -31,16 +30,13 @@ def past_tables(
     yield _titled("Incidents", incidents), headings, incidents[-_MOST_ROWS:]
 
 
-def remembered_at(past: Record, address: str, snapshot: Snapshot, uuid: object) -> Gpu | None:
+def remembered_at(past: Record, address: str, snapshot: Snapshot, uuid: object) -> KnownGpu | None:
     """The last GPU at that address, unless the UUID shows that another has taken its place."""
     there = [each for each in past.gpus if each.pci == address]
     if isinstance(uuid, str):
         there = [each for each in there if each.uuid == uuid]
     last = max(there, key=lambda each: each.last_seen, default=None)
-    if last is None or last not in _gone(past, snapshot):
-        return None
-    serial, name, vbios = last.serial or UNTOLD, last.name or UNTOLD, last.vbios or UNTOLD
-    return Gpu(pci=address, uuid=last.uuid, serial=serial, name=name, vbios=vbios)
+    return last if last in _gone(past, snapshot) else None
 
 
 def _gone(past: Record, snapshot: Snapshot) -> list[KnownGpu]:

@@ -10,12 +10,12 @@ from nodevet.cli.live_options import (
     DEFAULT_TIMEOUT_S,
     ConfigOption,
     DatabaseOption,
+    ProfileOption,
     RootOption,
     TimeoutOption,
-    load_settings,
     open_root,
 )
-from nodevet.cli.sources import database_of
+from nodevet.cli.sources import Source, database_of
 from nodevet.model.errors import InputError
 
 
@@ -34,6 +34,7 @@ def capture(
         ),
     ] = False,
     timeout: TimeoutOption = DEFAULT_TIMEOUT_S,
+    profile: ProfileOption = None,
     db: DatabaseOption = None,
     config: ConfigOption = None,
     root: RootOption = None,
@@ -53,7 +54,7 @@ def capture(
     from nodevet.checks.remembering import judge_with_history
 
     tree = open_root(root, timeout)
-    settings = load_settings(config, tree)
+    settings = Source((), root, False, timeout, context.obj.started).settings(config, profile)
     if output_file.is_stdout(output) and (sys.stdout is None or sys.stdout.isatty()):
         raise InputError("a capture is not text", help="name a file with -o, or use a pipe")
     output_file.require_writable(output, "-o", "node.tar.gz")

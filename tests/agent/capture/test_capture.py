@@ -216,3 +216,13 @@ def test_a_failed_write_keeps_the_old_file(node, tmp_path):
     assert run(*arguments, env=environment).returncode == 0
     assert check(target).verdict == "pass"
     assert stat.S_IMODE(target.stat().st_mode) == 0o600
+
+
+def test_a_baseline_named_by_profile_travels_with_the_capture(node):
+    good = node.folder / "good.toml"
+    command.run("baseline", "save", good, "--root", node.root, env=node.environment())
+    bundle, summary = capture(node.set("nic * port 1", rate_gbps=200), "--profile", good)
+    good.unlink()
+    assert "FAIL[baseline.degraded]" in summary
+    assert command.check(bundle).verdict == "fail"
+    assert node.check().verdict == "pass"

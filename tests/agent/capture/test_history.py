@@ -130,3 +130,44 @@ def test_a_database_that_cannot_be_read_costs_only_the_history(node):
     assert check(bundle).verdict == "pass"
     absent = node.run("capture", "-o", bundle, "--db", node.folder / "absent.db")
     assert (absent.returncode, "does not exist" in absent.stderr) == (2, True)
+
+
+def record_wear(node, path):
+    """GPU 1 counts errors and fails a remap, after the only whole snapshot was kept."""
+    snapshot, then = node.world.snapshot, time.time() - 7200
+    store = Store(str(path), boot_id=OLD_BOOT, hostname=snapshot.hostname, now=then)
+    store.save_state(replace(snapshot, time=then), judge(snapshot, Settings()))
+    for tick in range(20):
+        counts = {"gpu.ecc_uncorrected": tick // 5, "gpu.remap_failed": int(tick == 19)}
+        samples = {Series(name, snapshot.gpus[1].uuid): n for name, n in counts.items()}
+        store.record(then + tick, samples, device_labels(snapshot), monotonic=tick)
+    store.close(then + 20)
+    return path
+
+
+@pytest.mark.parametrize("fate", [{"remove": True}, {"call": "*", "answer": "GPU_IS_LOST"}])
+def test_a_gpu_that_is_gone_is_one_part_with_its_last_counts(node, fate):
+    gone = node.set("gpu 1", ecc_uncorrected_lifetime=9).world.snapshot.gpus[1]
+    database = record_wear(node, node.folder / "nodevet.db")
+    node.change("gpu 1", **fate)
+    for hide in ((), ("--anonymize",)):
+        [part] = capture(node, "--db", database, *hide)[1].split("Part at fault")[1:]
+        part = " ".join(part.partition("GPUs:")[0].split())
+        assert (gone.serial in part, gone.uuid in part) == (not hide, not hide)
+        for words in (
+            f"PCI address {gone.pci} slot 3 module 2",
+            f"part number {gone.part_number}",
+            "the agent's last readings",
+            "ECC since load corrected 0, uncorrected 3 ECC lifetime corrected 0, uncorrected 9",
+            "failed yes",
+            "in 30 days uncorrected ECC errors +3, between",
+        ):
+            assert words in part
+
+
+def test_a_gpu_that_answers_is_told_as_it_reads_now(node):
+    database = record_wear(node, node.folder / "nodevet.db")
+    summary = capture(node.xid(1, 119), "--db", database)[1]
+    assert "last readings" not in summary
+    assert "failed no" in summary
+    assert "uncorrected ECC errors +3" in summary
