@@ -108,7 +108,7 @@ def check(
         rules = select_rules(probing.settings, only or (), skip or ())
         with probing.session.stopping_on_signals():
             snapshot, report, rounds = probe_node(plan, probing, rules, started)
-            console.show(render(report, output, verbose))
+            console.show(render(report, output, verbose, strict))
             if plan.html or plan.duration_s:
                 write_acceptance(plan, snapshot, report, rounds)
             probing.store(snapshot)
@@ -129,7 +129,7 @@ def check(
         rules = select_rules(own, only or (), skip or ())
         reports.append(judge_with_history(snapshot, own, rules, history, earliest))
     report = combine(reports)
-    console.show(render(report, output, verbose))
+    console.show(render(report, output, verbose, strict))
     if plan.html:
         write_acceptance(plan, nodes[0][0] if len(nodes) == 1 else Snapshot(), report, [])
     raise typer.Exit(exit_code(report.verdict, output, strict))

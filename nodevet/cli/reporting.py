@@ -31,7 +31,7 @@ def select_rules(
     return rules
 
 
-def render(report: "Report", output: Format, verbose: bool) -> object:
+def render(report: "Report", output: Format, verbose: bool, strict: bool = False) -> object:
     if output is Format.JSON:
         from nodevet.report.as_json import dump, report_document
 
@@ -42,5 +42,6 @@ def render(report: "Report", output: Format, verbose: bool) -> object:
         page = console.new_page()
         as_text.write_report(page, report, verbose)
         return page
-    writers = {Format.LINE: as_line.as_line, Format.NAGIOS: as_line.as_nagios}
-    return writers.get(output, as_line.as_npd)(report)
+    if output is Format.NAGIOS:
+        return as_line.as_nagios(report, strict)
+    return as_line.as_line(report) if output is Format.LINE else as_line.as_npd(report)

@@ -69,7 +69,7 @@ class Source(NamedTuple):
             from nodevet.agent.saved.inputs import read_inputs
             from nodevet.evidence.merge import merge
 
-            return merge(read_inputs(self.evidence, since))
+            return [_since(each, since) for each in merge(read_inputs(self.evidence, since))]
         if self.demo:
             from nodevet.agent.simulated import simulate
 
@@ -77,7 +77,8 @@ class Source(NamedTuple):
         from nodevet.agent.collectors.live import take_snapshot
 
         tree = open_root(self.root, self.timeout)
-        return [_told(take_snapshot(tree, self.timeout, self.started, since, _load_checks))]
+        snapshot = take_snapshot(tree, self.timeout, self.started, since, _load_checks)
+        return [_since(_told(snapshot), since)]
 
     def with_history(
         self, since: float | None = None, db: str | None = None, config: str | None = None
@@ -100,7 +101,7 @@ class Source(NamedTuple):
         )
         if isinstance(history, str):
             console.tell(f"going on without the agent's history: {history}")
-        return [(_told(snapshot), None if isinstance(history, str) else history)]
+        return [(_since(_told(snapshot), since), None if isinstance(history, str) else history)]
 
 
 def database_of(
@@ -138,6 +139,15 @@ def find_database(
         if configured := load_service_config(config, guarded).agent.db:
             return configured if may_be_new or os.path.exists(configured) else None
     return db or existing_database(None if tree.is_this_machine else tree.root)
+
+
+def _since(snapshot: "Snapshot", since: float | None) -> "Snapshot":
+    """The kernel's lines were left out as they were read. The BMC's log is read whole."""
+    if since is None:
+        return snapshot
+    from nodevet.evidence.ipmi_since import without_older_events
+
+    return without_older_events(snapshot, since)
 
 
 def _told(snapshot: "Snapshot") -> "Snapshot":

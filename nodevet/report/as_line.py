@@ -25,7 +25,7 @@ def as_npd(report: Report) -> str:
     return _gist(report, _NPD_BYTES)
 
 
-def as_nagios(report: Report) -> str:
+def as_nagios(report: Report, strict: bool = False) -> str:
     severities = [finding.severity for finding in report.findings]
     figures: dict[str, int | str] = {
         "gpus": report.inventory.gpus,
@@ -38,7 +38,8 @@ def as_nagios(report: Report) -> str:
     data = " ".join(f"{name}={value};;;0" for name, value in figures.items())
     # Nagios turns a semicolon in the text into a colon.
     gist = _gist(report, _LINE_BYTES).replace(";", ",")
-    return f"NODEVET {_NAGIOS_WORDS[report.verdict]} - {gist} | {data}"
+    state = Verdict.FAIL if strict and report.verdict is Verdict.WARN else report.verdict
+    return f"NODEVET {_NAGIOS_WORDS[state]} - {gist} | {data}"
 
 
 def _gist(report: Report, size: int) -> str:

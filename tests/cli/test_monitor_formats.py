@@ -129,3 +129,11 @@ def test_real_nagios_reads_the_state_the_text_and_the_figures(node, tmp_path):
     assert seen["current_state"] == "2"
     assert f"\n{seen['plugin_output']} | gpus=8;;;0 faults=1;;;0 " in manual
     assert seen["performance_data"].startswith("gpus=8;;;0 faults=1;;;0 ")
+
+
+@pytest.mark.parametrize(
+    ("more", "state"), [((), (1, "WARNING")), (("--strict",), (2, "CRITICAL"))]
+)
+def test_the_word_for_nagios_agrees_with_the_exit_code(node, more, state):
+    result = node.set("gpu 7", power_limit_w=500.0).run("check", "--format", "nagios", *more)
+    assert (result.returncode, NAGIOS_LINE.fullmatch(result.stdout)[1]) == state
