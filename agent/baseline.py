@@ -8,7 +8,7 @@ from nodevet.checks.known_parts import counts_of, known_parts
 from nodevet.checks.node import Node
 from nodevet.model.errors import InputError
 from nodevet.model.snapshot import Snapshot
-from nodevet.rules.profile import Profile
+from nodevet.rules.profile import KnownPart, Profile
 from nodevet.rules.profiles import dump_profile, read_profile
 from nodevet.rules.settings import Settings
 
@@ -22,8 +22,8 @@ def refuse_other_files(path: str) -> None:
         raise InputError(f"{path} exists and is no baseline", help="use another name, or --force")
 
 
-def write_baseline(path: str, snapshot: Snapshot, settings: Settings) -> int:
-    """Returns the number of parts. An existing file is replaced whole or not at all."""
+def write_baseline(path: str, snapshot: Snapshot, settings: Settings) -> tuple[KnownPart, ...]:
+    """An existing file is replaced whole or not at all."""
     node = Node(snapshot, settings)
     parts = tuple(known_parts(node))
     if not any(part.facts or part.pci for part in parts):
@@ -48,4 +48,4 @@ def write_baseline(path: str, snapshot: Snapshot, settings: Settings) -> int:
             with contextlib.suppress(OSError):
                 os.unlink(scratch)
         raise InputError(f"{path}: {error.strerror}") from None
-    return len(parts)
+    return parts

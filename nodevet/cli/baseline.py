@@ -1,5 +1,6 @@
 """nodevet baseline"""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -11,6 +12,7 @@ from nodevet.model.errors import InputError
 
 if TYPE_CHECKING:
     from nodevet.model.snapshot import Snapshot
+    from nodevet.rules.profile import KnownPart
 
 baseline = typer.Typer(
     name="baseline",
@@ -28,6 +30,10 @@ def _one_node(source: Source) -> "Snapshot":
     return snapshots[0]
 
 
+def _contents(parts: "Iterable[KnownPart]") -> list[tuple[str, Iterable[str]]]:
+    return [(part.kind, part.facts) for part in parts]
+
+
 @baseline.command()
 def save(
     context: typer.Context,
@@ -41,13 +47,20 @@ def save(
     config: ConfigOption = None,
     root: RootOption = None,
 ) -> None:
-    """Record this node's parts, links and versions, for check --profile FILE."""
+    """Record this node's parts, links and versions.
+
+    Hold a like node to them with: nodevet check --profile FILE
+    """
     from msgspec.structs import replace
 
     from nodevet.agent.baseline import refuse_other_files, write_baseline
     from nodevet.checks.engine import judge
+    from nodevet.checks.phrases import counted
     from nodevet.cli.exits import Format, exit_code
-    from nodevet.report.as_text import write_report
+    from nodevet.model.findings import Severity
+    from nodevet.report.as_diff import write_contents
+    from nodevet.report.as_text import group_alike, write_report
+    from nodevet.report.page import name_range
 
     source = Source(evidence or (), root, False, timeout, context.obj.started)
     settings = source.settings(config)
@@ -65,8 +78,13 @@ def save(
         raise typer.Exit(code)
     parts = write_baseline(file, snapshot, settings)
     page = console.new_page()
-    page.unwrapped(f"saved {parts} parts of {snapshot.hostname or 'this node'} in {file}")
+    host = snapshot.hostname or "this node"
+    page.unwrapped(f"saved {counted(len(parts), 'part')} of {host} in {file}")
+    write_contents(page, _contents(parts))
     console.show(page)
+    for group in group_alike(f for f in report.findings if f.severity is not Severity.INFO):
+        devices = name_range(each.subject.device for each in group)
+        console.tell(f"it was saved with this: {devices}: {group[0].summary}", "warning")
 
 
 @baseline.command()
@@ -104,6 +122,6 @@ def diff(
     settings = replace(source.settings(config), profile=profile)
     # gpu.lost and evidence.readable make the verdict unknown where a node cannot be read.
     report = judge(_one_node(source), settings, [*RULES, "gpu.lost", "evidence.readable"])
-    write_diff(page := console.new_page(), report, file)
+    write_diff(page := console.new_page(), report, file, _contents(profile.parts))
     console.show(dump(report_document(report)) if as_json else page)
     raise typer.Exit(exit_code(report.verdict, Format.TEXT, strict=True))

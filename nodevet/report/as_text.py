@@ -24,6 +24,7 @@ _MEANINGS = {
     Verdict.FAIL: "take this node out of service",
     Verdict.UNKNOWN: "could not be judged",
 }
+_OF_A_BASELINE = ("baseline.missing", "baseline.degraded", "baseline.drift")
 _MOST_RULES_NAMED = 4
 _MOST_INPUTS = 5
 _MOST_RELATED = 5
@@ -52,6 +53,8 @@ def write_report(page: Page, report: Report, verbose: bool = False) -> None:
     page.line(
         _rule_counts(report) + (f"; profile {report.profile}" if report.profile else ""), "  "
     )
+    if all(report.statuses.get(rule) is Status.PASS for rule in _OF_A_BASELINE):
+        page.line("every part, link and version in the baseline matches", "  ")
     if report.ignored:
         page.line(name_range(report.ignored, 20), "  ignored by the config: ", "    ")
     _write_inputs(page, report.inputs, verbose)
@@ -152,12 +155,12 @@ def _write_details(page: Page, finding: Finding, others: int, verbose: bool) -> 
     if place := [fact for fact in (pci, subject.detail) if fact]:
         page.line(", ".join([subject.device, *place]), "  --> ")
     for evidence in finding.evidence:
-        page.line(_evidence(evidence, verbose), "   | ", "   |   ")
+        page.line(evidence_line(evidence, verbose), "   | ", "   |   ")
     for group in group_alike(finding.related)[: None if verbose else _MOST_RELATED]:
         devices = name_range(each.subject.device for each in group)
         page.line(f"{devices}: {group[0].summary} [{group[0].rule}]", "   = also: ")
         for evidence in group[0].evidence if verbose else ():
-            page.line(_evidence(evidence, verbose), "     | ", "     |   ")
+            page.line(evidence_line(evidence, verbose), "     | ", "     |   ")
     if others:
         page.line(f"likewise on {others} more; --verbose shows each", "   = note: ")
     if finding.note:
@@ -165,7 +168,7 @@ def _write_details(page: Page, finding: Finding, others: int, verbose: bool) -> 
     page.line(finding.advice, "   = action: ")
 
 
-def _evidence(evidence: Evidence, verbose: bool) -> str:
+def evidence_line(evidence: Evidence, verbose: bool = False) -> str:
     seen = evidence.seen
     if len(seen) > _LONGEST_QUOTE and not verbose:
         seen = seen[: _LONGEST_QUOTE - 3] + "..."

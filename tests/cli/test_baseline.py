@@ -20,7 +20,7 @@ def test_an_unchanged_node_matches_even_when_idle_links_have_slowed(node, saved)
     result = baseline(
         node.set("gpu * pci", generation=1).set("gpu *", temperature_c=60), "diff", saved
     )
-    assert (result.returncode, result.stdout) == (0, f"sim-node matches {saved}\n")
+    assert (result.returncode, result.stdout.splitlines()[0]) == (0, f"sim-node matches {saved}")
     assert node.check("--profile", saved).status("baseline.degraded") == "pass"
 
 
@@ -91,3 +91,21 @@ def test_a_gpu_that_the_driver_no_longer_lists_differs(node, saved):
 
 def test_an_idle_gpus_slower_link_does_not_fail_against_the_baseline(node, saved):
     assert node.set("gpu 3 pci", generation=3).check("--profile", saved).verdict == "warn"
+
+
+def test_a_match_says_what_was_compared(node, saved):
+    listed = baseline(node, "diff", saved).stdout
+    for words in ("8 GPUs: pcie_width", "nic_path", "port1_gbps", "8 PCIe switches: pcie_width"):
+        assert words in listed
+    assert "serial" not in listed
+    assert "in the baseline matches" in node.run("check", "--profile", saved).stdout
+    assert "in the baseline matches" not in node.run("check").stdout
+    node.set("nic *", firmware="28.43.1014")
+    assert "in the baseline matches" not in node.run("check", "--profile", saved).stdout
+
+
+def test_saving_tells_of_a_warning_that_becomes_the_norm(node, tmp_path):
+    assert baseline(node, "save", tmp_path / "good.toml").stderr == ""
+    result = baseline(node.set("gpu 7", power_limit_w=500.0), "save", tmp_path / "good.toml")
+    assert result.returncode == 0
+    assert "GPU 7: the power limit is lowered" in result.stderr
