@@ -26,8 +26,9 @@ def explain(
     settings: Settings,
     job: str | None = None,
     most_entries: int = MOST_ENTRIES,
+    boot_id: str | None = None,
 ) -> Explanation:
-    """`focus` is the moment asked about, or when the job ended."""
+    """`focus` is the moment asked about, or when the job ended. `boot_id` is today's."""
     if job is not None:
         own = (s for s in record.stays if job in (s.workload.slurm_job, s.workload.pod))
         record = replace(record, stays=tuple(own))
@@ -61,7 +62,7 @@ def explain(
         left_out=left_out,
         notes=tuple(notes[:5]),
     )
-    return _without_cause(told) if first is None else _with_cause(told, first)
+    return _without_cause(told) if first is None else _with_cause(told, first, boot_id)
 
 
 def job_not_seen(job: str, since: float, until: float) -> Explanation:
@@ -207,14 +208,15 @@ def _without_cause(told: Explanation) -> Explanation:
             headline="the agent was not watching then",
             advice="look in the system's own log (journalctl -k), and run nodevet check",
         )
+    victim = "; the job may be the victim of another node" * (told.job is not None)
     return replace(
         told,
-        headline="nothing that was recorded points to a fault on this node",
+        headline=f"nothing that was recorded points to a fault on this node{victim}",
         advice=f"none on this node; read the job's own log, and {_ELSEWHERE}",
     )
 
 
-def _with_cause(told: Explanation, first: Clue) -> Explanation:
+def _with_cause(told: Explanation, first: Clue, boot_id: str | None) -> Explanation:
     told = replace(told, headline=_said(first), action=first.action, advice=first.advice)
     if first.weight is Weight.APPLICATION:
         clears = "Nothing needs clearing: the node is not at fault."
@@ -226,7 +228,16 @@ def _with_cause(told: Explanation, first: Clue) -> Explanation:
     incident = first.incident
     if incident and incident.cleared_by in ("reset", "reboot", "replacement", "ack"):
         return replace(told, action=Action.NONE, advice="none now, unless it comes back")
+    if incident and incident.closed is None and _outlived_a_reboot(incident, boot_id):
+        note = f"the node has been rebooted since, and incident {incident.id} is still open"
+        advice = "run nodevet check; if the fault is still there, have the part serviced"
+        return replace(told, advice=advice, notes=(note, *told.notes))
     return told
+
+
+def _outlived_a_reboot(incident: Incident, boot_id: str | None) -> bool:
+    rebooted = bool(boot_id and incident.boot_id) and boot_id != incident.boot_id
+    return rebooted and incident.finding.action in (Action.RESET_GPU, Action.REBOOT)
 
 
 def _what_clears(incident: Incident | None) -> str:

@@ -71,12 +71,16 @@ def why(
         else:
             start = now - _DEFAULT_SPAN_S if start is None else start
             asked = inquiry.about_range(reader, start, now, now)
+        later = reader.marks(asked.record.since, now, now) if asked else ()
     if asked is None:
         told = job_not_seen(job or "", recorded[0] if start is None else start, now)
     else:
-        told = explain(*asked, settings, job, sys.maxsize if verbose else MOST_ENTRIES)
+        boots = [mark.detail for mark in later if mark.kind == "boot"]
+        most = sys.maxsize if verbose else MOST_ENTRIES
+        told = explain(*asked, settings, job, most, boot_id=boots[-1] if boots else None)
     if as_json:
         console.show(dump(explanation_document(told, host)))
     else:
-        write_explanation(page := console.new_page(), told, host)
+        incidents = asked.record.incidents if asked else ()
+        write_explanation(page := console.new_page(), told, host, incidents)
         console.show(page)

@@ -182,3 +182,24 @@ def test_what_a_real_agent_recorded_is_explained_and_can_be_acknowledged(node):
         assert (told["timeline"][0]["device"], told["timeline"][0]["kind"]) == ("GPU 2", "event")
         assert agent.run("ack", number).returncode == 0
         assert agent.incident("xid.fault", closed=True)["cleared_by"] == "ack"
+
+
+def test_a_slow_part_comes_with_its_figures(night):
+    night.open("gpu.power-brake", action="check-power", quote="1410 MHz, others 1980")
+    night.run(5).open("pcie.width", gpu=1, severity="warn", action="reseat", quote="x8 of x16")
+    lines = run("why", "--since", "6h", "--db", night.run(5).stop()).stdout.splitlines()
+    for rule, figures in (("power-brake [", "1410 MHz, others 1980"), ("width [", "x8 of x16")):
+        [place] = (number for number, line in enumerate(lines) if rule in line)
+        assert lines[place + 1].endswith(f"| log: {figures}")
+
+
+def test_a_reboot_is_not_advised_again_once_it_has_been_tried(night):
+    night.open("gpu.lost", action="reboot")
+    assert why(job_ends(night), "--job", "81234")["advice"] == "advice to reboot"
+    told = why(Recording(night.path, night.now + 600, boot_id="boot-2").run(5), "--job", "81234")
+    assert "rebooted since" in told["notes"][0]
+    assert told["advice"].startswith("run nodevet check")
+
+
+def test_a_job_with_no_fault_here_may_be_a_victim(night):
+    assert "victim of another node" in why(job_ends(night), "--job", "81234")["summary"]
