@@ -79,9 +79,8 @@ class Shown:
 
     @cached_property
     def problems(self) -> list[Finding]:
-        """The worst first: of two failures, the one whose cure is more drastic."""
-        serious = (each for each in self.report.findings if each.severity is not Severity.INFO)
-        return sorted(serious, key=lambda each: (-each.severity.rank, -each.action.rank))
+        """In the report's order, so the same one leads here, in `check` and in a drain reason."""
+        return [each for each in self.report.findings if each.severity is not Severity.INFO]
 
     @cached_property
     def incidents(self) -> list[Incident]:
@@ -117,13 +116,19 @@ class Shown:
         serious = (each for each in members if each.severity is not Severity.INFO)
         return (each for each in serious if _blames(each, label, pci))
 
+    def findings_above(self, row: GpuRow | PortRow) -> Iterator[Finding]:
+        """Those on a switch or a port that the part's traffic goes through."""
+        bridges = self.graph.pci.ancestors(row.pci) if row.pci else []
+        on_the_path = (each for each in self.problems if each.subject.pci in bridges)
+        return (each for each in on_the_path if each.rule.startswith("pcie."))
+
     def has_finding(self, row: GpuRow | PortRow, *rules: str) -> bool:
         return any(each.rule.startswith(rules) for each in self.all_findings_on(row.label, row.pci))
 
     def health(self, row: GpuRow | PortRow) -> Line:
         if own := self.findings_on(row.label, row.pci):
             return severity_mark(own[0].severity)
-        if any(self.all_findings_on(row.label, row.pci)):
+        if any(self.all_findings_on(row.label, row.pci)) or any(self.findings_above(row)):
             return say("→ hit", "warn")  # By a fault that lies elsewhere.
         if isinstance(row, GpuRow):
             signs = (row.gpu.temperature_c, row.gpu.utilization_percent, row.gpu.memory_used_bytes)

@@ -23,10 +23,26 @@ async def test_a_small_terminal_shows_the_verdict_the_worst_finding_and_every_gp
 
 
 @piloted
-async def test_of_two_failures_the_one_with_the_more_drastic_cure_leads():
-    async with dashboard(Story(changes=[LINK_CUT], lost=7)) as operator:
-        assert operator.lines[1].startswith(" ✖ FAIL GPU 7: ")
+async def test_failures_come_in_the_order_of_check_even_on_a_small_terminal():
+    story = Story(changes=[LINK_CUT, NARROW])
+    first, second = story.frame().report.findings
+    assert first.action.rank < second.action.rank
+    async with dashboard(story) as operator:
+        assert operator.lines[1].startswith(f" ✖ FAIL {first.subject.device}: {first.summary}")
         assert operator.lines[1].endswith("+1 more")
+        assert f"✖ FAIL {second.subject.device}: {second.summary}" in operator.text
+        await operator.press("4")
+        assert first.summary[:20] in operator.lines[5]
+
+
+@piloted
+async def test_the_parts_behind_a_narrow_switch_are_not_called_ok():
+    async with dashboard(
+        Story(changes=[{"part": "gpu 2 uplink", "set": {"width": 8}}])
+    ) as operator:
+        assert operator.row("GPU 2 → hit")
+        assert operator.row("mlx5_2 → hit")
+        assert operator.row("GPU 3 ✔ ok")
 
 
 @piloted

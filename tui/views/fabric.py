@@ -19,9 +19,16 @@ _MOST_LINKS = 64
 _USUAL_MBPS = 25000
 
 
+def _new_errors(shown: Shown, row: GpuRow, link: NvLink) -> float:
+    parts = (f"{link.index}:{name}" for name, _ in value_or(link.errors, ()))
+    return sum(shown.frame.rises.get(Series("nvlink.errors", row.key, part), 0) for part in parts)
+
+
 def _state(shown: Shown, row: GpuRow, link: NvLink) -> tuple[str, str]:
     if isinstance(link.state, Missing):
         return "?", "unknown"
+    if link.is_up and shown.has_finding(row, "nvlink.error") and _new_errors(shown, row, link):
+        return "ER", "warn badge"
     if link.is_up:
         return ("up", "heat0 pass") if link.state is LinkState.UP else ("zz", "heat0")
     word = "DN" if link.state is LinkState.DOWN else "BL"
@@ -45,13 +52,12 @@ def _errors(shown: Shown, row: GpuRow, link: NvLink) -> tuple[str, str]:
         return ("-", "dim") if link.errors.why is Why.UNSUPPORTED else ("?", "unknown")
     if not (total := sum(number for _, number in link.errors)):
         return "0", "heat0"
-    names = (Series("nvlink.errors", row.key, f"{link.index}:{name}") for name, _ in link.errors)
-    rise = sum(shown.frame.rises.get(series, 0) for series in names)
+    rise = _new_errors(shown, row, link)
     return (f"+{count(rise)}", "warn badge") if rise else (count(total), "heat0 warn")
 
 
 _MAPS: tuple[tuple[str, str, Cell], ...] = (
-    ("state", "zz asleep, DN down, BL blocked, dn unused", _state),
+    ("state", "zz asleep, ER new errors, DN down, BL blocked, dn unused", _state),
     ("traffic", "GB/s sent", _traffic),
     ("errors", f"in all, or +new in the last {RISE_WORDS}", _errors),
 )

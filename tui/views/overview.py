@@ -44,6 +44,12 @@ class Overview(View):
         body.append(_host(shown, named=not roomy))
         if roomy or not shown.gpus:
             body += [*gap, heading("Findings", width), *_findings(shown)]
+        elif (others := group_alike(shown.problems)[1:]) and (room := height - len(body) - 1) > 0:
+            # On a small screen, why a row is marked matters more than the log.
+            unseen = f"{len(others) - room} more on the Incidents screen" * (len(others) > room)
+            body += [heading("Other findings", width, unseen), *map(_finding, others[:room])]
+            if len(body) + 2 > height:
+                return Sheet(body, cursor_line=cursor_line if self.choices else None)
         body += [*gap, heading("Latest events", width)]
         body += _events(shown, max(height - len(body), 1))
         return Sheet(body, cursor_line=cursor_line if self.choices else None)
@@ -104,17 +110,20 @@ def _host(shown: Shown, named: bool) -> Line:
     return say(" ") + joined(told if len(told) > named else [*told, say("not known", "dim")])
 
 
+def _finding(group: list[Finding], with_rule: bool = False) -> Line:
+    first, devices = group[0], name_range(each.subject.device for each in group)
+    line = say(" ") + severity_mark(first.severity) + say(f" {devices}: ", "bold")
+    line += say(first.summary) + say(f"  {first.rule}", "dim") * with_rule
+    return clickable(line, Command("finding", first))
+
+
 def _findings(shown: Shown) -> Iterator[Line]:
     harmless = (each for each in shown.report.findings if each.severity is Severity.INFO)
     groups = group_alike([*shown.problems, *harmless])
     for group in groups[:_MOST_GROUPS]:
-        first: Finding = group[0]
-        devices = name_range(each.subject.device for each in group)
-        line = say(" ") + severity_mark(first.severity) + say(f" {devices}: ", "bold")
-        line += say(first.summary) + say(f"  {first.rule}", "dim")
-        yield clickable(line, Command("finding", first))
-        if first in shown.problems:
-            yield say(f"        → {first.advice}", "dim")
+        yield _finding(group, with_rule=True)
+        if group[0] in shown.problems:
+            yield say(f"        → {group[0].advice}", "dim")
     if len(groups) > _MOST_GROUPS:
         yield say(f" and {len(groups) - _MOST_GROUPS} more, on the Incidents screen", "dim")
     if not groups:

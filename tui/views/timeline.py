@@ -8,6 +8,7 @@ from nodevet.model.events import Event
 from nodevet.model.findings import Finding
 from nodevet.model.history import Incident
 from nodevet.model.metrics import HOST
+from nodevet.report.as_text import evidence_line
 from nodevet.tui.figures import clock, duration, local
 from nodevet.tui.shown import GpuRow, PortRow, Shown
 from nodevet.tui.views.overview import event_text, event_time
@@ -77,7 +78,14 @@ def entries_of(shown: Shown) -> list[Entry]:
         for each in shown.events[:_MOST_EVENTS]
     ]
     closed = [each for each in incidents if each.incident and each.incident.closed is not None]
-    now = sorted(ongoing + findings, key=lambda e: -e.finding.severity.rank if e.finding else 0)
+    places = {(each.rule, each.subject.device): n for n, each in enumerate(shown.report.findings)}
+
+    def as_in_the_report(entry: Entry) -> tuple[int, int]:
+        assert entry.finding is not None
+        place = places.get((entry.finding.rule, entry.device), len(places))
+        return -entry.finding.severity.rank, place
+
+    now = sorted(ongoing + findings, key=as_in_the_report)
     return now + sorted(closed + events, key=lambda each: -(each.time or 0))
 
 
@@ -103,18 +111,17 @@ def facts_of(entry: Entry, shown: Shown) -> Iterator[tuple[str, str]]:
     if (finding := entry.finding) is None:
         return
     subject = finding.subject
-    yield "part", ", ".join(filter(None, (subject.device, subject.pci, subject.detail)))
+    address = subject.pci if subject.pci and subject.pci not in subject.device else ""
+    yield "part", ", ".join(filter(None, (subject.device, address, subject.detail)))
     if entry.incident:
         yield from _history(entry.incident)
     yield "action", finding.advice
     for each in finding.evidence:
-        expected = f", expected {each.expected}" if each.expected else ""
-        yield (
-            "evidence",
-            f"{each.what}: {each.seen}{expected}" + (each.source and f" ({each.source})"),
-        )
+        yield "evidence", evidence_line(each, verbose=True)
     for other in finding.related:
         yield "also", f"{other.subject.device}: {other.summary} [{other.rule}]"
+        for each in other.evidence if other.subject == subject else ():
+            yield "evidence", evidence_line(each, verbose=True)
     if finding.note:
         yield "note", finding.note
 
