@@ -112,6 +112,7 @@ def fleet(
     """Check many nodes, or read their saved reports, and name the odd ones out.
 
     Exits 1 if any node fails, else 3 if any is unknown, unreachable or unreadable, else 0.
+    Drift alone exits 1 only with --strict.
     """
     from nodevet.cli import fleet_files
     from nodevet.cli.times import parse_time
