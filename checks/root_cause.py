@@ -49,6 +49,7 @@ def fold_by_cause(findings: Findings, node: Node) -> Findings:
             _neighbours,
             _absent_part,
             _totals,
+            _odd_version,
             _same_part,
         ):
             serious = fold(serious, node)
@@ -143,6 +144,17 @@ def _absent_part(findings: Findings, node: Node) -> Findings:
         return cause.severity is Severity.FAIL and effect.rule in rules
 
     return each_cause(findings, ["baseline.missing"], explains)
+
+
+def _odd_version(findings: Findings, node: Node) -> Findings:
+    """A version unlike both the siblings' and the baseline's is one matter."""
+    facts = {"gpu.vbios-mixed": "vbios", "ib.firmware-mixed": "firmware"}
+
+    def explains(cause: Finding, effect: Finding) -> bool:
+        drifts = effect.rule == "baseline.drift" and effect.subject.device == cause.subject.device
+        return drifts and {evidence.what for evidence in effect.evidence} == {facts[cause.rule]}
+
+    return each_cause(findings, facts, explains)
 
 
 def _totals(findings: Findings, node: Node) -> Findings:

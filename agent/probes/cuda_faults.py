@@ -1,5 +1,7 @@
 """What an error of CUDA's means, and which part is to blame for it."""
 
+import shlex
+import sys
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -10,9 +12,10 @@ from nodevet.model.gpu import Gpu
 from nodevet.model.probes import Mishap, ProbeError
 from nodevet.model.reading import Missing, Why, value_or
 
+_INSTALL = f"{shlex.quote(sys.executable)} -m pip install"  # A bare pip may be another Python's.
 _CANNOT_TEST = {
     errors.NO_BINDINGS: Missing(
-        Why.ABSENT, "cuda-bindings is not installed", "pip install 'nodevet[cuda]'"
+        Why.ABSENT, "cuda-bindings is not installed", f"{_INSTALL} cuda-bindings"
     ),
     errors.NO_LIBRARY: Missing(
         Why.ABSENT,
@@ -22,7 +25,7 @@ _CANNOT_TEST = {
     errors.NO_FUNCTION: Missing(
         Why.ABSENT,
         "this cuda-bindings needs a newer driver",
-        "pip install 'cuda-bindings<13', which works from driver 525 on",
+        f"{_INSTALL} 'cuda-bindings<13', which works from driver 525 on",
     ),
     "CUDA_ERROR_STUB_LIBRARY": Missing(
         Why.ABSENT,

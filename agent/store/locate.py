@@ -17,5 +17,6 @@ def locate_database(
         return found
     raise InputError(
         f"nothing has been recorded: there is no database at {default_database(root)}",
-        help="start nodevet agent, or name its database with --db",
+        help="start nodevet agent, or name its database with --db; "
+        "nodevet check needs neither, and reads this boot's log",
     )

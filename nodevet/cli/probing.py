@@ -89,6 +89,10 @@ class Probing:
                 self._readable = False
             else:
                 history = found
+        if self._since is not None:
+            from nodevet.evidence.ipmi_since import without_older_events
+
+            snapshot = without_older_events(snapshot, self._since)
         return judge_with_history(snapshot, self.settings, rules, history, self._since)
 
     def store(self, snapshot: "Snapshot") -> None:

@@ -109,3 +109,11 @@ def test_saving_tells_of_a_warning_that_becomes_the_norm(node, tmp_path):
     result = baseline(node.set("gpu 7", power_limit_w=500.0), "save", tmp_path / "good.toml")
     assert result.returncode == 0
     assert "GPU 7: the power limit is lowered" in result.stderr
+
+
+def test_one_odd_version_is_one_finding(node, saved):
+    node.set("gpu 6", vbios="96.00.61.00.01").set("nic mlx5_3", firmware="28.39.1002")
+    assert node.check("--profile", saved).problems == [
+        ("gpu.vbios-mixed", "warn", "GPU 6"),
+        ("ib.firmware-mixed", "warn", "mlx5_3"),
+    ]

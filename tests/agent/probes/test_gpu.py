@@ -207,7 +207,7 @@ def test_without_the_bindings_there_is_no_verdict_and_a_remedy(cuda, tmp_path):
     (tmp_path / "cuda.py").write_text("")
     result = probe(cuda, PYTHONPATH=str(tmp_path))
     assert (result.exit_code, result.problems) == (3, [])
-    assert "nodevet[cuda]" in result.gaps("probe.completed")[0]["remedy"]
+    assert "-m pip install cuda-bindings" in result.gaps("probe.completed")[0]["remedy"]
 
 
 def test_without_libcuda_there_is_no_verdict_and_a_remedy(cuda):
