@@ -57,7 +57,7 @@ def lost_from_views(released, only=None):
                 yield from (f"{view} lacks {row}" for row in told["rows"] if row not in now)
 
 
-def test_this_release_and_each_database_schema_but_the_next_have_a_set(tmp_path):
+def test_this_release_and_each_earlier_database_schema_have_a_set(tmp_path):
     sets = [Released(name, tmp_path / name).expected for name in NAMES]
     assert {each["database_schema"] for each in sets} >= set(range(1, len(MIGRATIONS)))
     if "dev" not in __version__:
