@@ -14,6 +14,7 @@ from nodevet.model.reading import Missing
 
 _FEWEST_EARLIER_RUNS = 2
 _MOST_SHOWN = 4
+_UNSTEADY = ("re_read",)  # It comes from memory, at whatever pace the CPUs have to spare.
 
 
 @rule("probe.decline")
@@ -26,7 +27,7 @@ def decline(node: Node) -> Iterator[Outcome]:
     fallen: list[tuple[Measurement, Evidence]] = []
     for run in node.snapshot.probes:
         for each in run.measurements:
-            past = earlier.get(likeness(run, each), ())
+            past = () if each.name in _UNSTEADY else earlier.get(likeness(run, each), ())
             if isinstance(value := each.value, Missing) or len(past) < _FEWEST_EARLIER_RUNS:
                 continue
             usual = median(past)

@@ -17,6 +17,13 @@ from nodevet.model.reading import Missing, Why, is_missing, value_or
 from nodevet.model.snapshot import Snapshot
 
 _FAILING = Missing(Why.DENIED, "not run on a node that already fails", "use --force to run them")
+_UNFINISHED = ProbeRun(
+    probe="burn-in",
+    tool="burn-in",
+    trouble=Missing(Why.ABSENT, "the burn-in had not ended", "if it no longer runs, find out why"),
+    essential=True,
+)
+_INTERIM_S = 60
 _NO_STRESS = ProbeError(
     kind=Mishap.OTHER,
     summary="the burn-in only moved data, so it proves nothing about power or cooling",
@@ -33,8 +40,12 @@ def run_rounds(
     round_s: float,
     duration_s: float | None,
     started: float,
+    interim: Callable[[Snapshot, list[Round]], None],
 ) -> tuple[Snapshot, list[Round]]:
-    """The node as the last round left it, with the worst round's figures. A failure ends it."""
+    """The node as the last round left it, with the worst round's figures. A failure ends it.
+
+    `interim` gets the same now and then, in case the load takes the node down.
+    """
     if judge(first).verdict is Verdict.FAIL and not session.force:
         return replace(
             first, probes=(ProbeRun(probe="level", tool="probes", trouble=_FAILING),)
@@ -44,7 +55,7 @@ def run_rounds(
     rounds: list[Round] = []
     cut_short: Missing | None = None
     kept: tuple[ProbeRun, ...] = ()
-    worst_so_far, stressed = (0, 0), False
+    worst_so_far, stressed, interim_due = (0, 0), False, 0.0
     try:
         for number in count(1):
             deadline = (started if number == 1 else time.monotonic()) + round_s
@@ -71,6 +82,9 @@ def run_rounds(
             session.progress(f"round {number}: {report.verdict.value}{rest}")
             if cut_short is not None or left <= 0:
                 break
+            if time.monotonic() >= interim_due:
+                interim(replace(snapshot, probes=(*kept, _UNFINISHED), load=so_far), rounds)
+                interim_due = time.monotonic() + _INTERIM_S
     finally:
         tally = observer.stop()
     program = "the probes" if duration_s is None else "the burn-in"

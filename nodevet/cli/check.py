@@ -1,6 +1,7 @@
 """nodevet check"""
 
 import time
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -107,11 +108,8 @@ def check(
         probing = Probing(options, started, earliest)
         rules = select_rules(probing.settings, only or (), skip or ())
         with probing.session.stopping_on_signals():
-            snapshot, report, rounds = probe_node(plan, probing, rules, started)
-            console.show(render(report, output, verbose, strict))
-            if plan.html or plan.duration_s:
-                write_acceptance(plan, snapshot, report, rounds)
-            probing.store(snapshot)
+            rendered = partial(render, output=output, verbose=verbose, strict=strict)
+            report = probe_node(plan, probing, rules, started, rendered)
         raise typer.Exit(probing.exit_code(report, output, strict))
     if storage or force or tools:
         raise InputError("--storage, --force and --tools go with --level standard or burn-in")
@@ -130,6 +128,5 @@ def check(
         reports.append(judge_with_history(snapshot, own, rules, history, earliest))
     report = combine(reports)
     console.show(render(report, output, verbose, strict))
-    if plan.html:
-        write_acceptance(plan, nodes[0][0] if len(nodes) == 1 else Snapshot(), report, [])
+    write_acceptance(plan, nodes[0][0] if len(nodes) == 1 else Snapshot(), report, [])
     raise typer.Exit(exit_code(report.verdict, output, strict))

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from enum import Enum
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, NamedTuple
@@ -75,20 +75,39 @@ def make_plan(level: Level, duration: str | None, storage: Iterable[str], html: 
 
 
 def probe_node(
-    plan: Plan, probing: "Probing", rules: set[str], started: float
-) -> tuple["Snapshot", "Report", list["Round"]]:
+    plan: Plan,
+    probing: "Probing",
+    rules: set[str],
+    started: float,
+    rendered: Callable[["Report"], object],
+) -> "Report":
+    """Shows the report before it writes any file: the disk may be what is at fault."""
     from nodevet.agent.probes.rounds import run_rounds
     from nodevet.checks.node import Node
 
     judge = partial(probing.judge, rules=rules)
     first = probing.session.read(probing.deadline)
+    if plan.html is None and plan.level is Level.BURN_IN:
+        host = re.sub(r"[^\w.-]", "_", first.hostname or "node")[:64]
+        plan = plan._replace(html=time.strftime(f"acceptance-{host}-%Y%m%d-%H%M%S.html"))
     probes = [("storage", _storage_probe(folder)) for folder in plan.storage]
     if plan.level is Level.BURN_IN or not Node(first, probing.settings).has_no_gpu:
         probes += _gpu_probes(plan.level)
+    else:
+        console.tell("there is no GPU to load")
+
+    def interim(so_far: "Snapshot", rounds: list["Round"]) -> None:
+        write_acceptance(plan, so_far, judge(so_far), rounds)
+
+    round_s = probing.deadline - started
     snapshot, rounds = run_rounds(
-        probing.session, probes, first, judge, probing.deadline - started, plan.duration_s, started
+        probing.session, probes, first, judge, round_s, plan.duration_s, started, interim
     )
-    return snapshot, judge(snapshot), rounds
+    report = judge(snapshot)
+    console.show(rendered(report))
+    write_acceptance(plan, snapshot, report, rounds)
+    probing.store(snapshot)
+    return report
 
 
 def _storage_probe(folder: str) -> "Probe":
@@ -107,27 +126,38 @@ def _gpu_probes(level: Level) -> list[tuple[str, "Probe"]]:
     from nodevet.agent.probes.nvbandwidth import probe_nvlink
 
     burn_in = level is Level.BURN_IN
+    # nvbandwidth makes the same copies as our own probe, so a short run needs only one of them.
+    with_nvbandwidth = burn_in or not _has_cuda_bindings()
     return [
         ("gpu", partial(probe_gpu, memory_bytes=None) if burn_in else probe_gpu),
-        ("nvlink", probe_nvlink),
+        *([("nvlink", probe_nvlink)] if with_nvbandwidth else []),
         ("nccl", probe_nccl),
         ("ib", partial(probe_ib, thorough=burn_in)),
         ("gpu", partial(probe_dcgm, level=3 if burn_in else STRESS)),  # Last, as the longest.
     ]
 
 
+def _has_cuda_bindings() -> bool:
+    from importlib.util import find_spec
+
+    try:
+        return find_spec("cuda.bindings") is not None
+    except ImportError:
+        return False
+
+
 def write_acceptance(
     plan: Plan, snapshot: "Snapshot", report: "Report", rounds: list["Round"]
 ) -> None:
+    if plan.html is None:
+        return
     from nodevet.agent.output_file import write_whole
     from nodevet.report.as_acceptance import acceptance_page
 
-    host = re.sub(r"[^\w.-]", "_", report.host or "node")[:64]
-    path = plan.html or time.strftime(f"acceptance-{host}-%Y%m%d-%H%M%S.html")
     page = acceptance_page(snapshot, report, rounds, plan.level.value, plan.duration_s)
     try:
-        write_whole(path, page.encode(errors="backslashreplace"), "--html", private=False)
+        write_whole(plan.html, page.encode(errors="backslashreplace"), "--html", private=False)
     except InputError as error:  # The verdict stands, and so does its exit code.
         console.tell(str(error), "error")
     else:
-        console.tell(f"wrote {path}")
+        console.tell(f"wrote {plan.html}")

@@ -61,6 +61,18 @@ def test_a_burn_in_repeats_and_writes_one_inert_page(rig):
     assert not re.search(r"<script|https?:|src=", page)
 
 
+def test_a_node_that_dies_in_a_burn_in_leaves_a_report_that_is_no_pass(cuda):
+    node, page = cuda.node, cuda.node.folder / "out.html"
+    words = ["check", "--root", node.write(), "--level", "burn-in", "--html", page]
+    env = {**os.environ, **node.environment()}
+    with subprocess.Popen([command.NODEVET, *words], env=env, stderr=subprocess.DEVNULL) as process:
+        try:
+            eventually(page.exists)
+        finally:
+            process.kill()
+    assert all(text in page.read_text() for text in ("UNKNOWN", "had not ended", "host to device"))
+
+
 def test_a_burn_in_stops_at_the_first_failure(cuda):
     cuda.corrupt(0, 3)
     result = check(cuda.node, "--level", "burn-in", "--duration", "8h", "--html", "out.html")

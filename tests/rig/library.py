@@ -1,4 +1,4 @@
-"""Compiles the rig's NVML library."""
+"""Compiles the rig's libraries."""
 
 import hashlib
 import os
@@ -12,6 +12,7 @@ from pathlib import Path
 
 SOURCE = Path(__file__).with_name("nvml.c")
 BUILD = Path(__file__).parents[2] / "build" / "rig"
+FLAGS = ["-shared", "-fPIC", "-O1", "-Wall", "-Werror", "-Wno-deprecated-declarations"]
 
 
 def compiler():
@@ -39,8 +40,7 @@ def build_library(without=()):
         renames = "".join(f"#define {name} dropped_{name}\n" for name in without)
         include = "#include <nvml.h>\n"
         source.write_text(SOURCE.read_text().replace(include, include + renames))
-        flags = ["-shared", "-fPIC", "-O1", "-Wall", "-Werror", "-Wno-deprecated-declarations"]
-        command = [*compiler(), *flags, f"-I{header().parent}", source, "-pthread", "-o", scratch]
+        command = [*compiler(), *FLAGS, f"-I{header().parent}", source, "-pthread", "-o", scratch]
         subprocess.run(command, check=True)
         scratch.rename(library)
     return folder
@@ -55,3 +55,17 @@ def constant(name):
 @cache
 def _header_text():
     return re.sub(r"//.*|/\*[\s\S]*?\*/", "", header().read_text())
+
+
+@cache
+def preloadable(name):
+    """The library made from a C file of this folder that stands in for some of libc's calls."""
+    source = SOURCE.with_name(f"{name}.c")
+    library = BUILD / f"{name}-{hashlib.sha256(source.read_bytes()).hexdigest()[:16]}.so"
+    if not library.exists():
+        BUILD.mkdir(parents=True, exist_ok=True)
+        scratch = library.with_suffix(f".{os.getpid()}.so")
+        command = [*compiler(), *FLAGS, source, "-ldl", "-pthread", "-o", scratch]
+        subprocess.run(command, check=True)
+        scratch.rename(library)
+    return library
