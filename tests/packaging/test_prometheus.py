@@ -26,9 +26,10 @@ def test_each_alert_is_tested_and_in_the_manual():
         assert set(re.findall(r"\bNodevet\w+", text)) == alerts
 
 
-def test_rules_and_panels_use_only_metrics_that_the_manual_lists():
+def test_rules_and_panels_use_only_metrics_that_the_reference_lists():
+    reference = (PROJECT / "docs/reference/metrics.md").read_text()
     text = (RULES / "alerts.yml").read_text() + json.dumps(DASHBOARD)
-    assert set(re.findall(r"nodevet_\w+", text)) <= set(re.findall(r"nodevet_\w+", MANUAL))
+    assert set(re.findall(r"nodevet_\w+", text)) <= set(re.findall(r"nodevet_\w+", reference))
 
 
 def test_panels_fit_the_grid_and_do_not_overlap():

@@ -21,7 +21,7 @@ from nodevet.rules.settings import Settings
 from tests.agent.tell.tools import HOSTILE, Scrape, incident
 
 NOW = 1e9
-MANUAL = Path(__file__).parents[2] / "docs/prometheus.md"
+REFERENCE = Path(__file__).parents[2] / "docs/reference/metrics.md"
 DENIED = Missing(Why.DENIED, "no")
 
 
@@ -208,12 +208,9 @@ def test_each_recorded_metric_has_a_name_of_its_kind():
     assert kinds == {key: metric.kind for key, metric in METRICS.items()}
 
 
-def test_the_manual_lists_exactly_the_names_that_are_served(everything):
-    manual = MANUAL.read_text()
+def test_the_reference_lists_exactly_the_names_that_are_served(everything):
     names = {sample.name for sample in everything(dcgm_names=True).samples}
-    ours = set(re.findall(r"\bnodevet_\w*[a-z]\b", manual))
-    table = manual.partition("| After `DCGM_FI_DEV_`")[2].partition("\n\n")[0]
-    assert names == ours | {f"DCGM_FI_DEV_{name}" for name in re.findall(r"`([A-Z_]+)`", table)}
+    assert names == set(re.findall(r"(?m)^\| `((?:nodevet|DCGM)_\w+)`", REFERENCE.read_text()))
 
 
 @pytest.mark.system
