@@ -39,14 +39,15 @@ NOISE = 1.25  # Growth within this factor of the input's is not called faster.
 
 
 class Size(NamedTuple):
+    """Adapters, CPUs, drives and saved text grow with the GPUs."""
+
     gpus: int
     virtual_functions: int
     pci_devices: int
-    times: int  # For the rest: CPUs, drives, log lines and saved text.
 
 
 # The usual node is a tenth of the large one in every part, as near as whole parts allow.
-SIZES = {"tiny": Size(1, 0, 0, 0), "1x": Size(7, 13, 100, 1), "10x": Size(72, 128, 1000, 10)}
+SIZES = {"tiny": Size(1, 2, 14), "1x": Size(7, 13, 100), "10x": Size(72, 128, 1000)}
 LINEAR = (SIZES["10x"].gpus - SIZES["tiny"].gpus) / (SIZES["1x"].gpus - SIZES["tiny"].gpus)
 JOBS = {
     "check": "check --json --root {root}",
@@ -74,6 +75,11 @@ BY_PAIRS = {
 }
 
 
+def _share(size: Size) -> int:
+    """For what there are 2 of at 1x, and 20 at 10x."""
+    return max(size.pci_devices // 50, 1)
+
+
 def _add_functions(world: World, size: Size) -> None:
     """Virtual functions of the adapters, then the CPU's own devices, which fill a real bus."""
     node = world.parts
@@ -89,18 +95,24 @@ def _add_functions(world: World, size: Size) -> None:
     for number in range(size.pci_devices - len(devices)):
         address = f"00ff:{number >> 8:02x}:{number >> 3 & 31:02x}.{number & 7}"
         devices[address] = replace(own, address=address)
-    pci = tuple(devices[address] for address in sorted(devices))
+    # A vector for each CPU on each adapter would make the input itself grow with the square.
+    pci = tuple(
+        replace(device, interrupt_cpus=cpus[:1]) if isinstance(cpus, tuple) else device
+        for device in map(devices.get, sorted(devices))
+        for cpus in [device.interrupt_cpus]
+    )
     world._node = replace(node, pci=pci, nics=tuple(nics))
 
 
 def make_node(folder: Path, size: Size, faulty: bool) -> Rig:
     folder.mkdir(parents=True)
-    rig, times = Rig(folder, "hgx-h100-gds"), max(size.times, 1)
-    counts = {"gpus": size.gpus, "nics": size.gpus, "data_drives": 2 * times}
-    spec = replace(rig.scenario.node, **counts, nvswitches=2 * times, cpus_per_socket=8 * times)
+    rig = Rig(folder, "hgx-h100-gds")
+    counts = dict.fromkeys(("gpus", "nics", "cpus_per_socket"), size.gpus)
+    counts |= dict.fromkeys(("data_drives", "nvswitches"), _share(size))
+    spec = replace(rig.scenario.node, **counts)
     rig.world = World(replace(rig.scenario, node=spec))
     _add_functions(rig.world, size)
-    rig.log("", "usb 1-1: new high-speed USB device number 2", repeat=1000 * times)
+    rig.log("", "usb 1-1: new high-speed USB device number 2", repeat=100 * size.gpus)
     for gpu in range(size.gpus if faulty else 0):
         rig.xid(gpu, (48, 74, 119, 13)[gpu % 4], repeat=10)
         rig.set(f"gpu {gpu} link {gpu % 18}", state="down")
@@ -152,8 +164,8 @@ def prepare(folder: Path, size: Size) -> dict[str, str]:
     faulty.write()
     rig.run("capture", "-o", folder / "node.tar.gz").check_returncode()
     pastes = "\n".join(path.read_text() for path in sorted(SAMPLES.glob("*/samples/*")))
-    (folder / "pastes.txt").write_text(pastes * (2 * size.times or 1))
-    (folder / "kern.log").write_text(_log(rig, 5000 * size.times or 100))
+    (folder / "pastes.txt").write_text(pastes * _share(size))
+    (folder / "kern.log").write_text(_log(rig, 700 * size.gpus))
     (folder / "query.txt").write_text(_smi_query(rig))
     (folder / "lspci.txt").write_text(_lspci(rig))
     return {name: value for name, value in rig.environment().items() if name != "NVML_RIG_CALLS"}

@@ -118,7 +118,8 @@ class Node:
 
     def over_model(self, gpu: Gpu, derive: Callable[[list[Gpu]], T]) -> T:
         """Something of all the GPUs of its model, this one too, worked out once for them all."""
-        return self.once(_over_model, _kind_of(gpu), derive)
+        result: T = self.once(_over_model, _kind_of(gpu), derive)
+        return result
 
     @cached_property
     def _gpus_by_card(self) -> dict[str, Gpu]:

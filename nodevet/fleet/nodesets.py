@@ -41,6 +41,10 @@ def nodes_of(patterns: Sequence[str], option: str) -> list[str]:
             raise InputError(
                 f"{option}: {pattern} is no node set: {error}", help="write it as 'gpu[001-512]'"
             ) from None
+        except ValueError:  # ClusterShell lets this out for a range with too many dashes.
+            raise InputError(
+                f"{option}: {pattern} has a bad range", help="write it as 'gpu[001-512]'"
+            ) from None
     if len(nodes) > MAX_NODES:
         raise too_many
     names = list(nodes)

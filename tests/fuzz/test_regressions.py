@@ -44,7 +44,12 @@ def test_a_vast_node_set_is_refused_before_it_is_made(pattern, words):
         nodes_of([pattern], "-w")
 
 
-def test_a_large_node_set_is_not():
+def test_a_range_with_too_many_dashes_is_refused():
+    with pytest.raises(InputError, match="bad range"):
+        nodes_of(["gpu[1-2-3-4]"], "-w")
+
+
+def test_a_large_node_set_is_taken():
     assert len(nodes_of(["r[1-40]n[001-100,200-299]!r1n[001-100],login"], "-w")) == 7901
 
 
