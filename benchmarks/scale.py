@@ -76,8 +76,8 @@ BY_PAIRS = {
 
 
 def _share(size: Size) -> int:
-    """For what there are 2 of at 1x, and 20 at 10x."""
-    return max(size.pci_devices // 50, 1)
+    """For what there is less of than GPUs, and that grows as they do."""
+    return size.gpus // 3 + 1
 
 
 def _add_functions(world: World, size: Size) -> None:

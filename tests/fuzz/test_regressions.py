@@ -45,8 +45,8 @@ def test_a_vast_node_set_is_refused_before_it_is_made(pattern, words):
 
 
 def test_a_range_with_too_many_dashes_is_refused():
-    with pytest.raises(InputError, match="bad range"):
-        nodes_of(["gpu[1-2-3-4]"], "-w")
+    with pytest.raises(InputError, match="has a bad range"):
+        nodes_of(["gpu[1-2-3-4-5]"], "-w")
 
 
 def test_a_large_node_set_is_taken():
@@ -91,3 +91,8 @@ def test_cpu_ranges_that_overlap_are_counted_once():
 def test_thousands_of_messages_are_merged_in_one_pass():
     lines = [f"WARNING: infoROM is corrupted at gpu {n % 4000:04x}:5E:00.0" for n in range(5000)]
     assert len(read_one(lines).gpus) == 4000
+
+
+def test_72_gpus_with_addresses_of_their_own_are_one_node():
+    sheets = [f"GPU 00000000:{n:02X}:00.0\n    Product Name : NVIDIA B200\n" for n in range(72)]
+    assert len(read_one("".join(sheets)).gpus) == 72

@@ -21,6 +21,7 @@ from nodevet.model.reading import UNTOLD
 from nodevet.model.snapshot import Input, Snapshot
 
 MAX_GPUS = 64  # More means samples in time, or several hosts, with nothing to tell them apart.
+MAX_ADDRESSED_GPUS = 256  # Where each has a PCI address of its own.
 
 
 def without_masked_uuids(gpus: Sequence[Gpu]) -> tuple[Gpu, ...]:
@@ -42,9 +43,14 @@ class Listing:
     attached: int | None = None
     incomplete: str = ""
 
+    def _all_addressed(self) -> bool:
+        cells = (sheet.cells.get("pci.bus_id") for sheet in self.sheets)
+        return len({cell.text for cell in cells if cell}) == len(self.sheets)
+
     def piece(self, form: str) -> Piece:
-        if len(self.sheets) > MAX_GPUS:
-            reason = f"refused: one run of {form} seems to list more than {MAX_GPUS} GPUs"
+        most = MAX_ADDRESSED_GPUS if self._all_addressed() else MAX_GPUS
+        if len(self.sheets) > most:
+            reason = f"refused: one run of {form} seems to list more than {most} GPUs"
             return Piece(Input(name=self.first.file, format=None, incomplete=reason), Snapshot())
         gpus = [gpu_of(sheet) for sheet in self.sheets]
         printed = [(name, getattr(gpu, name)) for gpu in gpus for name in gpu.cites]
