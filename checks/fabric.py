@@ -78,12 +78,20 @@ def fabric(gpu: Gpu, node: Node) -> Outcome:
     return PASS
 
 
+def _has_hidden_switches(node: Node) -> bool:
+    """From Blackwell on a board's are off the PCI bus, and only root sees what manages them."""
+    models = [node.model(gpu) for gpu in node.all_gpus if gpu.architecture == "Blackwell"]
+    on_a_board = any(model and model.form == "baseboard" for model in models)
+    return on_a_board and node.host.virtual is False
+
+
 @rule("nvlink.fabric-manager")
 def fabric_manager(node: Node) -> Iterator[Outcome]:
     switches = [s for s in node.nvswitches if value_or(s.driver, "nvidia").startswith("nvidia")]
     managers = [nic for nic in value_or(node.snapshot.nics, ()) if nic.manages_nvswitches]
     running = node.host.fabric_manager_running
-    if not (switches or managers) or not (node.all_gpus or node.gpus_on_bus):
+    needed = switches or managers or _has_hidden_switches(node)
+    if not needed or not (node.all_gpus or node.gpus_on_bus):
         yield NOT_APPLICABLE
     elif isinstance(running, Missing):
         yield running

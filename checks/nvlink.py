@@ -83,11 +83,12 @@ def link_down(gpu: Gpu, node: Node) -> Outcome:
 
 def _stateless(gpu: Gpu, reason: Missing, node: Node) -> Outcome:
     """Links that never trained may have no state, but that does not prove them down."""
-    linked = sum(bool(_links_up(other)) for other in node.like_gpus(gpu))
-    if reason.code != _NVML_NOT_SUPPORTED or not linked or not _expected_links(gpu, node)[0]:
+    expected, source, severity = _expected_links(gpu, node)
+    firm = severity is Severity.FAIL and node.host.sees_all_gpus is not False
+    should_have = expected and (firm or any(map(_links_up, node.like_gpus(gpu))))
+    if reason.code != _NVML_NOT_SUPPORTED or not should_have:
         return reason
-    wanted = f"a state, as {counted(linked, 'like GPU')} gave"
-    evidence = [Evidence("link states", "none", wanted, gpu.cite("nvlinks"))]
+    evidence = [Evidence("link states", "none", f"{expected}, {source}", gpu.cite("nvlinks"))]
     summary = "the GPU reports no state for its NVLinks"
     return Fault(node.gpu_subject(gpu), summary, evidence, Severity.WARN)
 

@@ -87,7 +87,7 @@ def _mesh(findings: Findings, node: Node) -> Findings:
             summary = f"{count} of {counted(count + left, 'NVLink')} down between them"
             return absorb(findings, down[0], down, _on_edge(down, pair, summary, node))
     worst = max(down, key=lambda f: lacking.get(f.subject.device, 0))
-    if len(down) > 2 and lacking.get(worst.subject.device, 0) * 2 == sum(lacking.values()):
+    if len(down) > 2 and lacking.get(worst.subject.device, 0) * 2 == sum(lacking.values()) > 0:
         return absorb(findings, worst, down)
     return findings
 

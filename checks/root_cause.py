@@ -26,6 +26,7 @@ _SYMPTOMS = (
     "gpu.slower",
     "pcie.uplink",
     "ib.flapping",
+    "ib.rate",
 )
 _TOTAL_OF = {
     "nvlink.error-rate": "nvlink.errors",
@@ -105,7 +106,16 @@ def _ports(findings: Findings, node: Node) -> Findings:
             return all(evidence.what in ("nic_path", "name") for evidence in effect.evidence)
         return effect.rule in _FEELS_A_PORT or effect.rule.startswith("site.")
 
-    return each_cause(findings, _PORT_GONE, lambda c, e: explains(c, e) and _is_local(c, e, node))
+    findings = each_cause(
+        findings, _PORT_GONE, lambda c, e: explains(c, e) and _is_local(c, e, node)
+    )
+    return each_cause(
+        findings, ["baseline.degraded"], lambda c, e: e.rule == "ib.count" and _is_of_a_port(c)
+    )
+
+
+def _is_of_a_port(finding: Finding) -> bool:
+    return any(evidence.what.startswith("port") for evidence in finding.evidence)
 
 
 def _is_local(cause: Finding, effect: Finding, node: Node) -> bool:

@@ -94,7 +94,7 @@ def main() -> int:
     summary.print_misses(results)
     summary.print_table(results)
     summary.print_left_out(left_out)
-    if not (options.fault or options.section):
+    if not options.fault and "faults" in (options.section or summary.TITLES):
         summary.print_coverage(results)
     misses = sum(bool(score.complaints) for _, score in results)
     platforms = len({case.platform for case in cases})

@@ -13,7 +13,7 @@ from functools import cache
 from benchmarks.campaign.bench import Bench, Run
 from benchmarks.campaign.faults import Fault, fitted
 from benchmarks.campaign.platforms import address_of, lacking, pick_parts
-from benchmarks.campaign.scoring import Score, opening_score, problems
+from benchmarks.campaign.scoring import Finding, Score, opening_score, problems
 from tests.rig.library import header
 
 # A function is tried on the first of these that calls it: a platform, and what its driver lacks.
@@ -113,8 +113,7 @@ class NvmlCase:
             score.miss(f"a crash of our own gave {verdict}")
         elif self.answer == "CORRUPTED_INFOROM" and not found:
             score.miss("the corrupt InfoROM was not reported")
-        # One GPU that answers unlike its siblings is worth a warning, and no more.
-        elif self.answer in _HARMLESS and (verdict == "fail" or (found and self.on_all)):
+        elif self.answer in _HARMLESS and not all(map(_only_tells_of_the_gap, found)):
             score.alarm(f"a call that is merely unavailable gave {verdict}")
         elif starts and verdict == "pass":
             score.miss("a pass without NVML")
@@ -133,6 +132,11 @@ class NvmlCase:
             allowed |= {"not-applicable"}
         statuses = run.report["rules"]
         return sorted(rule for rule in self.rules_that_see_it if statuses[rule] not in allowed)
+
+
+def _only_tells_of_the_gap(finding: Finding) -> bool:
+    """A reading that this hardware should give is worth a warning that says so, and no more."""
+    return finding["severity"] == "warn" and "reports no" in finding["summary"]
 
 
 def _is_per_gpu(function: str) -> bool:

@@ -57,7 +57,7 @@ def score_faults(run: Run, platform: str, faults: Sequence[Fault]) -> Score:
     if run.report is None:
         return score
     found, verdict = problems(run), run.report["verdict"]
-    score.notes = [fault.note for fault in faults if fault.note]
+    score.notes = [fault.note for fault in faults if fault.note and len(faults) == 1]
     faults = [fault for fault in faults if fault.severity]
     for fault in faults:
         own = [each for each in found if names(each, fault, platform)]

@@ -77,7 +77,12 @@ def test_a_home_share_is_not_blamed_for_the_data_drives_filesystem(rig):
     [
         ("", "nvmlDeviceGetCount_v2", "unknown", []),
         ("gpu 2", "nvmlDeviceGetHandleByIndex_v2", "unknown", []),
-        ("", "nvmlDeviceGetNvLinkState", "pass", []),
+        (
+            "",
+            "nvmlDeviceGetNvLinkState",
+            "warn",
+            [("nvlink.down", "warn", f"GPU {n}") for n in range(8)],
+        ),
         ("gpu 2", "nvmlDeviceGetNvLinkState", "warn", [("nvlink.down", "warn", "GPU 2")]),
     ],
 )
@@ -93,3 +98,19 @@ def test_an_odd_vbios_is_no_pass_for_want_of_a_part_number(rig):
     assert (
         node.set("gpu 2", vbios="90.04.38.00.03").check().status("gpu.vbios-mixed") == "not-checked"
     )
+
+
+def test_a_b200_board_needs_the_fabric_manager_though_its_switches_are_hidden(rig):
+    node = rig("hgx-b200").set("host", fabric_manager_running=False)
+    node.set("gpu *", fabric={"state": "in progress"})
+    assert node.check().problems == [("nvlink.fabric-manager", "fail", "fabric manager")]
+    assert (
+        node.set("host", virtual=True).check().status("nvlink.fabric-manager") == "not-applicable"
+    )
+
+
+def test_ports_that_are_slower_than_their_baseline_explain_the_count(rig, tmp_path):
+    node, baseline = rig("dgx-b200"), tmp_path / "good.toml"
+    command.run("baseline", "save", baseline, "--root", node.root, env=node.environment())
+    result = node.set("nic * port 1", rate_gbps=200.0).check("--profile", baseline)
+    assert {rule for rule, _, _ in result.problems} == {"baseline.degraded"}
