@@ -1,6 +1,7 @@
 """Names a part that is not there, from the gap that it leaves."""
 
 import re
+from bisect import bisect_right
 from collections import Counter
 
 from nodevet.checks.node import Node
@@ -105,7 +106,8 @@ def switches_short_of_adapters(node: Node) -> list[str]:
     """GPU switches with fewer rail adapters than most of the switches have."""
     adapters = cards_by_switch(node, rail_adapters(node))
     switches = sorted(filter(None, cards_by_switch(node, node.pci.with_role(Role.GPU))))
-    ahead = {s: sum(adapters[other] > adapters[s] for other in switches) for s in switches}
+    counts = sorted(adapters[switch] for switch in switches)
+    ahead = {s: len(counts) - bisect_right(counts, adapters[s]) for s in switches}
     return [switch for switch in switches if ahead[switch] * 2 > len(switches)]
 
 

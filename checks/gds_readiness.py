@@ -19,7 +19,7 @@ from nodevet.model.findings import Evidence, Subject
 from nodevet.model.pci import Role
 from nodevet.model.reading import Missing, Why, is_missing, value_or
 from nodevet.model.storage import CuFile, Gds
-from nodevet.topology.graph import Part
+from nodevet.topology.graph import Part, on_one_switch
 
 _SYSTEM_FOLDERS = ("/var/", "/tmp/", "/usr/", "/etc/")
 _NO_MOUNTS = Missing(Why.ABSENT, "no filesystem on a disk or a server is mounted")
@@ -109,7 +109,10 @@ def _drives(node: Node) -> list[Part]:
 def _acs(gds: Gds, node: Node) -> Iterator[Outcome]:
     redirecting: dict[str, str] = {}
     affected = []
-    for gpu, drive in ((gpu, drive) for drive in _drives(node) for gpu in node.graph.gpus):
+    gpus = node.graph.gpus
+    around = node.graph.surroundings(gpus)
+    pairs = ((gpus[n], drive) for drive in _drives(node) for n in on_one_switch(around.of(drive)))
+    for gpu, drive in pairs:
         ports = switch_ports(gpu, drive, node)
         if found := {p.address: p.cite("acs_redirect") for p in ports if p.acs_redirect is True}:
             redirecting |= found

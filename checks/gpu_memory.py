@@ -12,6 +12,10 @@ _MIB = 1 << 20
 _REMAPPING = ("Ampere", "Ada", "Hopper", "Blackwell", "Rubin")
 
 
+def _flags_told(gpus: list[Gpu]) -> set[str]:
+    return {f for gpu in gpus for f in gpu.__struct_fields__ if isinstance(getattr(gpu, f), bool)}
+
+
 def _flag(gpu: Gpu, node: Node, field: str, what: str, summary: str, *more: Evidence) -> Outcome:
     """A repair flag. Each exists on some generations only, so unsupported means not applicable."""
     raised = getattr(gpu, field)
@@ -19,7 +23,7 @@ def _flag(gpu: Gpu, node: Node, field: str, what: str, summary: str, *more: Evid
         # MIG, a vGPU or a sandbox hides the remapper of a GPU that has one.
         remaps = node.model(gpu) is not None and gpu.architecture in _REMAPPING
         hidden = field.startswith("remap") and (gpu.mig_enabled is True or remaps)
-        hidden |= any(isinstance(getattr(other, field), bool) for other in node.like_gpus(gpu))
+        hidden |= field in node.over_model(gpu, _flags_told)
         return NOT_APPLICABLE if raised.why is Why.UNSUPPORTED and not hidden else raised
     if not raised:
         return PASS

@@ -86,6 +86,10 @@ def ecc_off(gpu: Gpu, node: Node) -> Outcome:
     return Fault(node.gpu_subject(gpu), "ECC is off", evidence)
 
 
+def _vbios_versions(gpus: list[Gpu]) -> set[object]:
+    return {gpu.vbios for gpu in gpus}
+
+
 @gpu_rule("gpu.vbios-mixed")
 def vbios_mixed(gpu: Gpu, node: Node) -> Outcome:
     like = node.like_gpus(gpu)
@@ -93,6 +97,8 @@ def vbios_mixed(gpu: Gpu, node: Node) -> Outcome:
         return NOT_APPLICABLE
     if isinstance(gpu.vbios, Missing):
         return gpu.vbios
+    if len(node.over_model(gpu, _vbios_versions)) == 1:
+        return PASS
     # Cards of one model from different makers each have their own firmware.
     same_part = [g for g in like if value_or(g.part_number, "") == value_or(gpu.part_number, "")]
     unique = all(gpu.vbios != other.vbios for other in like)

@@ -35,7 +35,7 @@ def gpu_was_reset(event: Event, node: Node) -> str | None:
     """Why a fault that a reset cures no longer stands."""
     if reason := rebooted_since(event, node):
         return reason
-    for later in node.events(Kind.XID, Kind.DRIVER_LOAD):
+    for later in node.once(_cures):
         if later.last.order <= event.last.order:
             continue
         if later.grade is Grade.RECOVERED and event.pci in (later.pci, None):
@@ -43,6 +43,13 @@ def gpu_was_reset(event: Event, node: Node) -> str | None:
         if later.kind is Kind.DRIVER_LOAD and gpu_answers(event, node):
             return "the driver has been loaded again since, and the GPU answers"
     return None
+
+
+def _cures(node: Node) -> list[Event]:
+    """The last of each kind for each device, which stands for all before it."""
+    events = sorted(node.events(Kind.XID, Kind.DRIVER_LOAD), key=lambda event: event.last.order)
+    cures = (e for e in events if e.kind is Kind.DRIVER_LOAD or e.grade is Grade.RECOVERED)
+    return list({(each.kind, each.pci): each for each in cures}.values())
 
 
 def gpu_was_replaced(event: Event, node: Node) -> str | None:

@@ -24,6 +24,10 @@ def links_of(gpu: Gpu) -> tuple[NvLink, ...]:
 
 
 def uses_switches(node: Node) -> bool:
+    return node.once(_uses_switches)
+
+
+def _uses_switches(node: Node) -> bool:
     return bool(node.nvswitches) or any(
         link.far_end is FarEnd.SWITCH for gpu in node.all_gpus for link in links_of(gpu)
     )
@@ -31,6 +35,14 @@ def uses_switches(node: Node) -> bool:
 
 def _links_up(gpu: Gpu) -> int:
     return sum(link.is_up for link in links_of(gpu))
+
+
+def _most_links_up(gpus: list[Gpu]) -> int:
+    return max(map(_links_up, gpus), default=0)
+
+
+def _links_in_use(gpus: list[Gpu]) -> set[int]:
+    return {link.index for gpu in gpus for link in links_of(gpu) if link.is_up}
 
 
 def _no_links(gpu: Gpu) -> Outcome:
@@ -72,7 +84,8 @@ def link_down(gpu: Gpu, node: Node) -> Outcome:
         severity = Severity.WARN  # No GPU reports any link, which may be the driver's doing.
     evidence = [Evidence("links up", str(up), f"{expected}, {source}", gpu.cite("nvlinks"))]
     if down and up:
-        indices = _newly_down([link.index for link in down], expected - up, node.like_gpus(gpu))
+        in_use = node.over_model(gpu, _links_in_use)
+        indices = _newly_down([link.index for link in down], expected - up, in_use)
         evidence.append(Evidence("down", f"link {listed(indices)}"))
     summary = f"{expected - up} of {expected} NVLinks {'is' if expected - up == 1 else 'are'} down"
     if severity is Severity.FAIL:
@@ -93,9 +106,8 @@ def _stateless(gpu: Gpu, reason: Missing, node: Node) -> Outcome:
     return Fault(node.gpu_subject(gpu), summary, evidence, Severity.WARN)
 
 
-def _newly_down(down: list[int], lacking: int, siblings: list[Gpu]) -> list[int]:
+def _newly_down(down: list[int], lacking: int, in_use: set[int]) -> list[int]:
     """Leaves out the links that the model never uses, as six of an H100 NVL's eighteen."""
-    in_use = {link.index for other in siblings for link in links_of(other) if link.is_up}
     wanted = [index for index in down if index in in_use]
     return wanted if len(wanted) == lacking else down
 
@@ -122,11 +134,11 @@ def _expected_links(gpu: Gpu, node: Node) -> tuple[int, str, Severity]:
 def _inferred_links(gpu: Gpu, node: Node) -> tuple[int, str, Severity]:
     model, up = node.model(gpu), _links_up(gpu)
     siblings = node.like_gpus(gpu)
-    best = max([up, *map(_links_up, siblings)])
+    best = max(up, node.over_model(gpu, _most_links_up))
     designed = model.nvlinks if model else 0
     switched = uses_switches(node)
     if not designed:
-        linked_to = any(
+        linked_to = not (up or switched) and any(
             link.is_up and isinstance(gpu.pci, str) and link.far_pci == gpu.pci
             for other in siblings
             for link in links_of(other)
@@ -162,8 +174,8 @@ def link_slow(gpu: Gpu, node: Node) -> Outcome:
         return unread if isinstance(unread, Missing) else Missing(Why.FAILED, "link speeds read 0")
     model = node.model(gpu)
     nominal = model.nvlink_gbs * 1000 if model else 0
-    like = [speed for each in (gpu, *node.like_gpus(gpu)) for speed in _speeds(each).values()]
-    usual = max(like) if nominal else commonest(sorted(like, reverse=True))
+    fastest, most_usual = node.over_model(gpu, _fastest_and_commonest)
+    usual = fastest if nominal else most_usual
     by_siblings = any(speed < usual * _SLOW_SHARE for speed in speeds.values())
     expected = usual if by_siblings else nominal
     slow = {index: speed for index, speed in speeds.items() if speed < expected * _SLOW_SHARE}
@@ -176,6 +188,11 @@ def link_slow(gpu: Gpu, node: Node) -> Outcome:
     ]
     summary = f"{counted(len(slow), 'NVLink')} trained below full speed"
     return Fault(node.gpu_subject(gpu), summary, evidence, None if by_siblings else Severity.WARN)
+
+
+def _fastest_and_commonest(gpus: list[Gpu]) -> tuple[int, int]:
+    speeds = sorted((speed for gpu in gpus for speed in _speeds(gpu).values()), reverse=True)
+    return speeds[0], commonest(speeds)
 
 
 def _speeds(gpu: Gpu) -> dict[int, int]:

@@ -40,7 +40,8 @@ def whole_and_symmetric(node: Node) -> Iterator[Outcome]:
         yield PASS
         yield from _one_sided(node)
     else:
-        pairs = {pair: count for pair, count in pairs.items() if set(pair) <= set(gpus)}
+        heeded = set(gpus)
+        pairs = {(a, b): n for (a, b), n in pairs.items() if a in heeded and b in heeded}
         faults = _one_sided(node) or [*_uneven(node, gpus, pairs)] or _misshapen(node, gpus, pairs)
         yield PASS if pairs else NOT_APPLICABLE
         yield from faults
@@ -117,7 +118,11 @@ def _uneven(node: Node, gpus: list[int], pairs: Pairs) -> Iterator[Fault]:
 def _all_to_all(node: Node, gpus: list[int], pairs: Pairs) -> Iterator[Fault]:
     counts = {(a, b): pairs.get((a, b), 0) for a, b in combinations(gpus, 2)}
     full = max(counts.values())
-    best = {gpu: max(count for pair, count in counts.items() if gpu in pair) for gpu in gpus}
+    if min(counts.values()) == full:
+        return
+    best = dict.fromkeys(gpus, 0)
+    for (a, b), count in counts.items():
+        best[a], best[b] = max(best[a], count), max(best[b], count)
     yield from (_thin_gpu(node, gpu, best[gpu], full) for gpu in gpus if best[gpu] < full)
     for (a, b), count in counts.items():
         if count < min(best[a], best[b]):

@@ -89,10 +89,15 @@ def _likeness(device: PciDevice) -> tuple[object, ...]:
     return device.vendor, kind, device.max_width, device.max_generation
 
 
+def _unused_cards(node: Node) -> set[str]:
+    """The adapters whose every port is down."""
+    ports = [(card_of(nic.pci), port) for nic, port in node.ports if isinstance(nic.pci, str)]
+    in_use = {card for card, port in ports if port.state is not PortState.DOWN}
+    return {card for card, _ in ports} - in_use
+
+
 def _device_hop(node: Node, device: PciDevice) -> Hop:
-    card = card_of(device.address)
-    ports = [p for nic, p in node.ports if isinstance(nic.pci, str) and card_of(nic.pci) == card]
-    unused = bool(ports) and all(port.state is PortState.DOWN for port in ports)
+    unused = card_of(device.address) in node.once(_unused_cards)
     return Hop(
         node.subject_at(device.address, device.role.value),
         device.role,

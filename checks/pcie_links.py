@@ -1,6 +1,8 @@
 """PCIe links that trained below what both their ends can do."""
 
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
@@ -23,13 +25,29 @@ _HIDDEN_SLOT = Missing(Why.ABSENT, "the evidence does not show what the slot can
 _BY_DESIGN = "nothing if the slot is wired that way; otherwise reseat the card"
 
 
-def _each_hop(node: Node, check: Callable[[Hop, list[Hop], Node], Outcome]) -> Iterator[Outcome]:
+@dataclass
+class _Like:
+    """How many like links run at each width, and at each generation."""
+
+    widths: Counter[int] = field(default_factory=Counter)
+    generations: Counter[int] = field(default_factory=Counter)
+
+    def __len__(self) -> int:
+        return self.widths.total()
+
+    def faster_than(self, generation: int) -> list[int]:
+        return [g for g, count in self.generations.items() if g > generation for _ in range(count)]
+
+
+def _each_hop(node: Node, check: Callable[[Hop, _Like, Node], Outcome]) -> Iterator[Outcome]:
     hops = node.once(list_hops)
     if isinstance(node.snapshot.pci, Missing):
         yield node.snapshot.pci
-    groups: dict[object, list[Hop]] = {}
+    groups: defaultdict[object, _Like] = defaultdict(_Like)
     for hop in hops:
-        groups.setdefault((hop.role, hop.likeness), []).append(hop)
+        like = groups[hop.role, hop.likeness]
+        like.widths[value_or(hop.width.now, 0)] += 1
+        like.generations[value_or(hop.generation.now, 0)] += 1
     for hop in hops:
         outcome = check(hop, groups[hop.role, hop.likeness], node)
         if isinstance(outcome, Fault):
@@ -91,14 +109,14 @@ def width(node: Node) -> Iterator[Outcome]:
             yield Fault(subject, summary, [quote([event])], Severity.INFO, Action.NONE, _BY_DESIGN)
 
 
-def _width(hop: Hop, like: list[Hop], node: Node) -> Outcome:
+def _width(hop: Hop, like: _Like, node: Node) -> Outcome:
     lanes, device_max, slot_max, source = hop.width
     if isinstance(lanes, Missing):
         return lanes
     if hop.role is Role.GPU and lanes < (node.expect.pcie_width or 0):
         return _below_expectation(hop, hop.width, "x", "pcie_width", node)
-    widths = [value_or(other.width.now, 0) for other in like]
-    better = sum(other > lanes for other in widths)
+    widths = like.widths
+    better = sum(count for other, count in widths.items() if other > lanes)
     allowed = hop.model is not None and hop.model.min_width <= lanes < _FULL_WIDTH
     if allowed and not (better and (slot_max or 0) > lanes):
         return PASS
@@ -157,9 +175,9 @@ def _is_idle(hop: Hop, node: Node) -> bool:
     return dozing or value_or(hop.gpu.utilization_percent, 0) < node.thresholds.busy_percent
 
 
-def _capped(hop: Hop, like: list[Hop], possible: int, node: Node) -> Outcome:
+def _capped(hop: Hop, like: _Like, possible: int, node: Node) -> Outcome:
     """A GPU that is as fast as its slot allows, where its siblings' slots allow more."""
-    faster = [speed for each in like if (speed := value_or(each.generation.now, 0)) > possible]
+    faster = like.faster_than(possible)
     if not faster:
         return _slow_slot(hop, possible, node)
     wanted = f"Gen{max(faster)}, as on {len(faster)} like GPUs"
@@ -169,7 +187,7 @@ def _capped(hop: Hop, like: list[Hop], possible: int, node: Node) -> Outcome:
     return Fault(hop.subject, f"the PCIe link is held to Gen{possible}", evidence, severity)
 
 
-def _speed(hop: Hop, like: list[Hop], node: Node) -> Outcome:
+def _speed(hop: Hop, like: _Like, node: Node) -> Outcome:
     generation, device_max, slot_max, _ = hop.generation
     if hop.model and hop.model.form == "superchip":
         return NOT_APPLICABLE
@@ -184,7 +202,7 @@ def _speed(hop: Hop, like: list[Hop], node: Node) -> Outcome:
     idle = _is_idle(hop, node)
     if generation < wanted and (not idle or possible < wanted):
         return _below_expectation(hop, hop.generation, "Gen", "pcie_generation", node)
-    better = sum(value_or(other.generation.now, 0) > generation for other in like)
+    better = len(like.faster_than(generation))
     if slot_max is None and not better:
         return _HIDDEN_SLOT
     if idle and (generation <= _SLOWEST_WHEN_IDLE or not better):

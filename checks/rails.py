@@ -12,6 +12,9 @@ from nodevet.model.reading import Missing, value_or
 _FULL_SETS = (4, 8, 16, 32)
 _SEEKING_A_PARTNER, _NO_CABLE = "Polling", "Disabled"
 
+Model = tuple[str | None, str | None]  # An adapter's model and board, where they are known.
+PortKind = tuple[Model, str | None]  # With the link layer.
+
 
 class Need(Enum):
     RAIL = "rail"
@@ -28,21 +31,30 @@ def has_been_used(port: Port) -> bool:
     return bool(downs or value_or(port.received_bytes, 0))
 
 
-def same_adapter_model(one: Nic, other: Nic) -> bool:
-    pairs = ((one.model, other.model), (one.board, other.board))
-    return all(
-        a == b for a, b in pairs if not isinstance(a, Missing) and not isinstance(b, Missing)
-    )
+def adapters_of(node: Node, model: Model) -> list[Nic]:
+    return [nic for nic in node.nics if _agree(model_of(nic), model)]
+
+
+def model_of(nic: Nic) -> Model:
+    return value_or(nic.model, None), value_or(nic.board, None)
+
+
+def _agree(one: Model, other: Model) -> bool:
+    return all(a == b or None in (a, b) for a, b in zip(one, other, strict=True))
+
+
+def kind_of(this: NicPort) -> PortKind:
+    return model_of(this.nic), value_or(this.port.link_layer, None)
+
+
+def ports_of(node: Node, kind: PortKind) -> list[NicPort]:
+    kinds = ((other, kind_of(other)) for other in node.ports)
+    return [other for other, (model, layer) in kinds if layer == kind[1] and _agree(model, kind[0])]
 
 
 def like_ports(this: NicPort, node: Node) -> list[NicPort]:
     """Ports of the same adapter model and link layer, this one included."""
-    return [
-        other
-        for other in node.ports
-        if same_adapter_model(this.nic, other.nic)
-        and value_or(other.port.link_layer, None) == value_or(this.port.link_layer, None)
-    ]
+    return node.once(ports_of, kind_of(this))
 
 
 def _gpus_by_switch(node: Node) -> Counter[str | None]:
@@ -57,10 +69,13 @@ def _switch(nic: Nic, node: Node) -> str | None:
 
 def is_beside_gpu(nic: Nic, node: Node) -> bool | None:
     """None where the wiring tells nothing: it is hidden, or no adapter shares a GPU's switch."""
-    gpus = node.once(_gpus_by_switch)
-    if isinstance(nic.pci, Missing) or not any(_switch(other, node) in gpus for other in node.nics):
+    if isinstance(nic.pci, Missing) or not node.once(_any_beside_gpu):
         return None
-    return _switch(nic, node) in gpus
+    return _switch(nic, node) in node.once(_gpus_by_switch)
+
+
+def _any_beside_gpu(node: Node) -> bool:
+    return any(_switch(nic, node) in node.once(_gpus_by_switch) for nic in node.nics)
 
 
 def need_for(this: NicPort, node: Node, is_well: Callable[[Port], bool], used: bool) -> Need:
@@ -118,7 +133,8 @@ def _by_wiring(this: NicPort, node: Node, is_well: Callable[[Port], bool], used:
 def _widest_spread(node: Node) -> int:
     """The most GPU switches that any one kind of port is on."""
     gpus = node.once(_gpus_by_switch)
-    spreads = ({_switch(p.nic, node) for p in like_ports(each, node)} for each in node.ports)
+    kinds = set(map(kind_of, node.ports))
+    spreads = ({_switch(p.nic, node) for p in node.once(ports_of, kind)} for kind in kinds)
     return max((len(spread & gpus.keys()) for spread in spreads), default=0)
 
 

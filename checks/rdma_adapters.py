@@ -6,7 +6,7 @@ from nodevet.checks.logged import judge_events, quote, rebooted_since
 from nodevet.checks.node import Node
 from nodevet.checks.outcome import NOT_APPLICABLE, PASS, Fault, Outcome, Unread
 from nodevet.checks.phrases import commonest, listed
-from nodevet.checks.rails import same_adapter_model
+from nodevet.checks.rails import Model, adapters_of, model_of
 from nodevet.checks.registry import rule
 from nodevet.model.events import Event, Kind
 from nodevet.model.findings import Action, Evidence, Severity, Subject
@@ -24,18 +24,24 @@ _WARNINGS = {
 }
 
 
+def _firmware_of(node: Node, model: Model) -> tuple[int, list[str], str]:
+    """How many adapters are of a model, their versions, and the usual one."""
+    like = adapters_of(node, model)
+    versions = [nic.firmware for nic in like if isinstance(nic.firmware, str)]
+    return len(like), versions, commonest(sorted(versions, reverse=True)) if versions else ""
+
+
 @rule("ib.firmware-mixed")
 def firmware_mixed(node: Node) -> Iterator[Outcome]:
     if isinstance(node.snapshot.nics, Missing):
         yield node.snapshot.nics
     for nic in node.nics:
-        like = [other for other in node.nics if same_adapter_model(nic, other)]
-        versions = [other.firmware for other in like if isinstance(other.firmware, str)]
-        if len(like) < 2:
+        like, versions, usual = node.once(_firmware_of, model_of(nic))
+        if like < 2:
             yield NOT_APPLICABLE
         elif isinstance(nic.firmware, Missing):
             yield Unread(nic.firmware, nic.name)
-        elif nic.firmware == (usual := commonest(sorted(versions, reverse=True))):
+        elif nic.firmware == usual:
             yield PASS
         else:
             expected = f"{usual}, as on {versions.count(usual)} of {len(versions)} like adapters"
@@ -87,12 +93,14 @@ def _without_rdma_device(node: Node) -> Iterator[Fault]:
     if infiniband and not nics:
         yield _no_rdma_driver(node, infiniband)
     for card, device in sorted(cards.items()):
+        if card in served:
+            continue
         kind = (device.vendor, device.device, device.class_code)
         like = [c for c, d in cards.items() if (d.vendor, d.device, d.class_code) == kind]
         working = sum(other in served for other in like)
         # An Ethernet card may have RoCE switched off on purpose.
         proven = working * 2 > len(like) or (working and device.address in infiniband)
-        if card not in served and proven:
+        if proven:
             evidence = [
                 Evidence("RDMA device", "none", f"one, as on {working} like adapters", "sysfs"),
                 Evidence(

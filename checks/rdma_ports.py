@@ -6,7 +6,17 @@ from nodevet.checks.absences import missing_adapter
 from nodevet.checks.node import NicPort, Node
 from nodevet.checks.outcome import NOT_APPLICABLE, PASS, Fault, Outcome
 from nodevet.checks.phrases import commonest, listed
-from nodevet.checks.rails import Need, has_been_used, is_active, is_beside_gpu, like_ports, need_for
+from nodevet.checks.rails import (
+    Need,
+    PortKind,
+    has_been_used,
+    is_active,
+    is_beside_gpu,
+    kind_of,
+    like_ports,
+    need_for,
+    ports_of,
+)
 from nodevet.checks.registry import each_port, port_rule, rule
 from nodevet.checks.windows import has_stood_still
 from nodevet.model.findings import Action, Evidence, Severity, Subject
@@ -36,9 +46,13 @@ def _standing(this: NicPort, node: Node, well: int, quality: str) -> list[Eviden
     return evidence
 
 
+def _active_rates(node: Node, kind: PortKind) -> list[float]:
+    return [value_or(p.port.rate_gbps, 0) for p in ports_of(node, kind) if is_active(p.port)]
+
+
 def _at_usual_rate(this: NicPort, node: Node) -> Callable[[Port], bool]:
     """A slower storage port of the same model does not stand in for a rail."""
-    rates = [value_or(p.port.rate_gbps, 0) for p in like_ports(this, node) if is_active(p.port)]
+    rates = node.once(_active_rates, kind_of(this))
     usual = commonest(rates) if rates else 0
     return lambda port: is_active(port) and value_or(port.rate_gbps, 0) >= usual
 
@@ -108,8 +122,7 @@ def rate(this: NicPort, node: Node) -> Outcome:
         return NOT_APPLICABLE
     if isinstance(port.rate_gbps, Missing):
         return port.rate_gbps
-    like = like_ports(this, node)
-    rates = [value_or(other.port.rate_gbps, 0) for other in like if is_active(other.port)]
+    rates = node.once(_active_rates, kind_of(this))
     configured = node.expect.port_rate_gbps
     expected = configured or max(rates)
     if port.rate_gbps >= expected:
@@ -211,8 +224,10 @@ def gid(this: NicPort, node: Node) -> Outcome:
         return NOT_APPLICABLE
     if isinstance(port.gids, Missing):
         return port.gids
-    routed = sum(_has_routable_gid(other.port) for other in like_ports(this, node))
-    if port.gids and (port.link_layer != ETHERNET or _has_routable_gid(port) or not routed):
+    if port.gids and (port.link_layer != ETHERNET or _has_routable_gid(port)):
+        return PASS
+    routed = any(_has_routable_gid(other.port) for other in like_ports(this, node))
+    if port.gids and not routed:
         return PASS
     if port.link_layer == ETHERNET and node.host.in_container:
         return Missing(Why.DENIED, "a container sees only its own GIDs", "use the host's network")

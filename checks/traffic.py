@@ -6,7 +6,7 @@ from nodevet.checks.gpu_trends import loaded_minutes
 from nodevet.checks.node import NicPort, Node
 from nodevet.checks.nvlink import links_of
 from nodevet.checks.outcome import NOT_APPLICABLE, PASS, Fault, Outcome
-from nodevet.checks.rails import is_active, is_beside_gpu, like_ports
+from nodevet.checks.rails import PortKind, is_active, is_beside_gpu, kind_of, ports_of
 from nodevet.checks.registry import gpu_rule, port_rule
 from nodevet.checks.windows import ENOUGH_MINUTES, median, no_history, recent_of, rise
 from nodevet.model.findings import Evidence
@@ -70,13 +70,24 @@ def nvlink_imbalance(gpu: Gpu, node: Node) -> Outcome:
 
 def _rails(this: NicPort, node: Node) -> list[NicPort]:
     """This port's like rails, or none if it is no rail or they are too few to compare."""
-    like = (each for each in like_ports(this, node) if each.port.rate_gbps == this.port.rate_gbps)
-    rails = [p for p in like if is_active(p.port) and is_beside_gpu(p.nic, node) is not False]
-    return rails if len(rails) >= _FEWEST_TO_COMPARE and this in rails else []
+    rails = node.once(_rails_of, kind_of(this), this.port.rate_gbps)
+    return rails if len(rails) >= _FEWEST_TO_COMPARE and _is_rail(this, node) else []
+
+
+def _is_rail(this: NicPort, node: Node) -> bool:
+    return is_active(this.port) and is_beside_gpu(this.nic, node) is not False
+
+
+def _rails_of(node: Node, kind: PortKind, rate: object) -> list[NicPort]:
+    return [p for p in ports_of(node, kind) if p.port.rate_gbps == rate and _is_rail(p, node)]
 
 
 def _rate(each: NicPort, metric: str, node: Node) -> float:
     return _per_second(recent_of(node, metric, port_key(*each)))
+
+
+def _sent_by_rails(node: Node, kind: PortKind, rate: object) -> list[tuple[NicPort, float]]:
+    return [(p, _rate(p, "ib.sent_bytes", node)) for p in node.once(_rails_of, kind, rate)]
 
 
 @port_rule("ib.imbalance")
@@ -90,7 +101,8 @@ def port_imbalance(this: NicPort, node: Node) -> Outcome:
     if any(len(minutes) < ENOUGH_MINUTES for minutes in node.once(loaded_minutes).values()):
         return PASS  # A job on some of the GPUs leaves some of the rails idle.
     rate = _rate(this, "ib.sent_bytes", node)
-    usual = median(_rate(each, "ib.sent_bytes", node) for each in rails)
+    rates = node.once(_sent_by_rails, kind_of(this), this.port.rate_gbps)
+    usual = median(sent for _, sent in rates)
     if not _starved(rate, usual, node):
         return PASS
     summary = "the port carries much less than the other rails"
@@ -104,9 +116,8 @@ def congestion(this: NicPort, node: Node) -> Outcome:
         return NOT_APPLICABLE
     if len(recent_of(node, "ib.transmit_wait", port_key(*this))) < ENOUGH_MINUTES:
         return no_history(node)
-    sending = [
-        p for p in rails if p != this and _rate(p, "ib.sent_bytes", node) >= _BUSY_BYTES_PER_S
-    ]
+    rates = node.once(_sent_by_rails, kind_of(this), this.port.rate_gbps)
+    sending = [p for p, sent in rates if sent >= _BUSY_BYTES_PER_S and p != this]
     waits = _rate(this, "ib.transmit_wait", node)
     if len(sending) < _FEWEST_TO_COMPARE - 1 or waits < _CONGESTED_TICKS_PER_S:
         return PASS

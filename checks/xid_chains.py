@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from nodevet.checks.log_neighbours import Neighbours
 from nodevet.checks.logged import gpu_was_replaced, gpu_was_reset
 from nodevet.checks.node import Node
 from nodevet.model.events import Event, Grade, Kind
@@ -112,7 +113,11 @@ class Chain:
     def severity(self) -> Severity:
         return self.worst.severity
 
-    @property
+    @cached_property
+    def only_demands(self) -> bool:
+        return all(each.event.code in (_RECOVERY, None) for each in self.members)
+
+    @cached_property
     def is_echo(self) -> bool:
         """A fault on another device could explain all of it."""
         return (self.lead.link or self.lead.follows) and all(
@@ -160,12 +165,25 @@ def _chain_by_device(lines: Iterable[Logged], window: float) -> list[Chain]:
 
 def _fold_echoes(chains: list[Chain], window: float) -> list[Chain]:
     """Blames the earliest hardware fault for the link errors and clean-ups around it."""
-    roots = [chain for chain in chains if not chain.is_echo]
+    roots: list[Chain] = []
+    near = Neighbours([each.event for chain in chains for each in chain.members], window)
+
+    def add_root(chain: Chain) -> None:
+        for each in chain.members:
+            near.add(each.event, len(roots))
+        roots.append(chain)
+
+    for chain in chains:
+        if not chain.is_echo:
+            add_root(chain)
     # Link errors first, so that a clean-up can fold into one; then in the order they were logged.
     for echo in sorted((c for c in chains if c.is_echo), key=lambda c: not c.lead.link):
-        cause = next((root for root in roots if _explains(root, echo, window)), None)
+        suspects = (
+            roots if echo.only_demands else [roots[n] for n in near.owners_near(echo.lead.event)]
+        )
+        cause = next((root for root in suspects if _explains(root, echo, window)), None)
         if cause is None:
-            roots.append(echo)
+            add_root(echo)
         else:
             cause.echoes += echo.members
     return sorted(roots, key=lambda chain: chain.members[0].event.first.order)
@@ -182,6 +200,6 @@ def _explains(root: Chain, echo: Chain, window: float) -> bool:
     if only_debris and root.lead.is_debris:
         return False
     # Once one GPU has failed, the driver may demand recovery of the others at any time.
-    if all(each.event.code in (_RECOVERY, None) for each in echo.members) and not root.is_echo:
+    if echo.only_demands and not root.is_echo:
         return bool(root.lead.cleared) == bool(echo.lead.cleared)
     return any(_are_close(each.event, echo.lead.event, window) for each in root.members)

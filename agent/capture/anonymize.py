@@ -216,7 +216,7 @@ class _Scrubber:
         if (text := _as_text(content)) is None:
             return None
         if path == "proc/driver/nvidia/version":  # A locally built module names its builder.
-            text = re.sub(r"\(\S+@\S+\)", "(builder)", text)
+            text = re.sub(r"\(\S{1,256}@\S{1,256}\)", "(builder)", text)
         elif path == "proc/modules":  # Root sees where in the kernel each one lies.
             text = re.sub(r"\b0x[0-9a-f]+", "0x0", text)
         body = text.strip()

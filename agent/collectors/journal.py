@@ -70,4 +70,6 @@ def _record(line: bytes) -> Record | None:
     except (msgspec.DecodeError, ValueError):
         return None
     microseconds = entry.received_us if entry.logged_us is None else entry.logged_us
+    if not 0 <= microseconds < 1 << 64:
+        return None
     return Record(0, microseconds / 1e6, text.replace("\n", " "), entry.facility == "0")

@@ -119,7 +119,7 @@ def _aer(tree: Tree, path: str) -> Reading[AerCounts]:
     text = tree.text(path)
     if isinstance(text, Missing):
         return text
-    lines = re.findall(r"^(.+?) +([0-9]{1,20})\s*$", text, re.M)
+    lines = re.findall(r"^(.{0,200}?[^ \n]) +([0-9]{1,20})[ \t\r]*$", text, re.M)
     if not lines:
         return unexpected(path, text)
     causes = {name: int(n) for name, n in lines if int(n) and not name.startswith("TOTAL_ERR")}

@@ -117,7 +117,9 @@ class _Builder:
         shown = [*switches[:_DEEPEST_SWITCH], *(b for b in bridges[-1:] if b not in switches)]
         above = None
         for bridge in reversed(shown):
-            if bridge not in self._by_address:
+            # Inputs that disagree can give a device a bridge's address. Nothing hangs from it.
+            holder = self._by_address.get(bridge)
+            if holder is None or (holder.part and holder.part.role is not Role.BRIDGE):
                 branch = self._bridge(bridge, bridge in switches)
                 self._by_address[bridge] = (above or self._home(part.numa)).add(branch)
             above = self._by_address[bridge]

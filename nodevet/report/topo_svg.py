@@ -1,6 +1,7 @@
 """A node's wiring as a diagram: PCIe above the GPUs, NVLink below them, and then the findings."""
 
 import textwrap
+from functools import cached_property
 
 from nodevet.model.findings import Finding, Report, Severity
 from nodevet.model.pci import Role
@@ -140,8 +141,11 @@ class _Diagram:
             return f"{words.counted(reach.down, 'NVLink')} down"
         if reach and reach.cpu:
             return f"{words.counted(reach.cpu, 'NVLink')} to CPU"
-        models = {words.model_of(self._graph, each) for each in self._graph.gpus}
-        return words.model_of(self._graph, gpu) if len(models) > 1 else ""
+        return words.model_of(self._graph, gpu) if len(self._models) > 1 else ""
+
+    @cached_property
+    def _models(self) -> set[str]:
+        return {words.model_of(self._graph, gpu) for gpu in self._graph.gpus}
 
     def _lines(self, box: Box, title: str, size: float, details: list[str]) -> None:
         details = [line for line in details if line]

@@ -3,12 +3,21 @@
 import json
 
 import pytest
+from msgspec.structs import replace
 
 from benchmarks.fuzz import drivers, seeds
+from nodevet.agent.collectors import journal
 from nodevet.agent.saved import bundle
+from nodevet.agent.saved.copied_node import read_copied_node
+from nodevet.agent.saved.copied_tree import CopiedTree
+from nodevet.checks.engine import judge
 from nodevet.fleet.nodesets import nodes_of
 from nodevet.model.cpus import parse_list
 from nodevet.model.errors import InputError
+from nodevet.report.topo_svg import as_svg
+from nodevet.rules.settings import Settings
+from nodevet.topology.graph import Graph
+from nodevet.topology.pci_tree import PciTree
 from tests.evidence.saved import LOST, read, read_one, syslog, unread, xids
 
 LONG = 400_000
@@ -96,3 +105,24 @@ def test_thousands_of_messages_are_merged_in_one_pass():
 def test_72_gpus_with_addresses_of_their_own_are_one_node():
     sheets = [f"GPU 00000000:{n:02X}:00.0\n    Product Name : NVIDIA B200\n" for n in range(72)]
     assert len(read_one("".join(sheets)).gpus) == 72
+
+
+def test_a_journal_entry_with_an_impossible_time_is_passed_over():
+    assert journal._record(b'{"MESSAGE": "NVRM", "__MONOTONIC_TIMESTAMP": %d}' % 10**400) is None
+    assert journal._record(b'{"MESSAGE": "NVRM", "__MONOTONIC_TIMESTAMP": 2000000}').uptime_s == 2
+
+
+def test_a_long_gap_in_a_file_of_error_counts_is_passed_over():
+    path = f"sys/bus/pci/devices/{seeds.node().gpus[0].pci}/aer_dev_fatal"
+    top = seeds.tree_with({})
+    folder = CopiedTree(top)._resolve(path.rpartition("/")[0])
+    folder["aer_dev_fatal"] = b"DLP%s!\nTOTAL_ERR_FATAL 3\n" % (b" " * LONG)
+    devices = read_copied_node(CopiedTree(top), "", is_cut=False).pci
+    assert [each.aer_fatal.total for each in devices if each.aer_fatal.total] == [3]
+
+
+def test_a_gpu_is_drawn_though_an_adapter_has_the_address_of_its_switch():
+    node = seeds.node()
+    switch = PciTree(node.pci).ancestors(node.gpus[1].pci)[-1]
+    node = replace(node, nics=(replace(node.nics[0], pci=switch),))
+    assert "GPU 1" in as_svg(Graph(node), judge(node, Settings()))
