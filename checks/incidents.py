@@ -64,7 +64,7 @@ class Tracker:
         for finding in findings:
             if owner := self._owner(finding, [i for i in ongoing if _may_take(i, finding)]):
                 claims.setdefault(owner.id, []).append(finding)
-            elif self._has_held(finding):
+            elif self._has_held(finding) and not self._scene.was_cured(finding, known):
                 changes.append(self._open(finding, known))
         for incident in ongoing:
             changes += self._follow(incident, claims.get(incident.id, []))

@@ -160,6 +160,22 @@ class Scene:
         same_counts = counts <= {(e.what, e.seen) for e in old.evidence}
         return same_counts and (logged is None or then is not None)
 
+    def was_cured(self, finding: Finding, incidents: Iterable[Incident]) -> bool:
+        """Its lines are those of an incident that a reset closed. Unloading the driver again
+        takes away the proof that the GPU answers, but logs no new fault.
+        """
+        logged = self.last_logged(finding)
+        if logged is None or any(m.rule not in clearing().logged for m in members(finding)):
+            return False
+        return any(
+            incident.cleared_by == RESET
+            and not self.rebooted(incident)
+            and incident.logged is not None
+            and logged[0] <= incident.logged[0]
+            and self.faults(finding) <= self.faults(incident.finding, incident)
+            for incident in incidents
+        )
+
     def recurrence(self, finding: Finding, incidents: Iterable[Incident]) -> int:
         """How many times it has now come back after a reset or a reboot."""
         counts = [

@@ -369,3 +369,14 @@ def test_a_driver_that_is_slow_to_start_warns_and_then_fails_as_one_incident(sto
     assert after(7) == after(12) == [("driver.hung", "warn")]
     assert after(13) == [("driver.hung", "fail")]
     assert story.told == [("opened", 1), ("escalated", 1)]
+
+
+def test_an_xid_that_a_reload_cured_stays_closed_while_the_driver_is_away_again(story, node):
+    node.xid(3, 48)
+    story.after(1)
+    node.log("", DRIVER_LOAD)
+    assert story.after(1) == [("xid.fault", "reset")]
+    story.edit = lambda snapshot: replace(snapshot, gpus=UNTOLD)
+    assert story.after(1) == [("xid.fault", "reset")]
+    node.xid(3, 48)
+    assert story.after(1) == [("xid.fault", "reset"), ("xid.fault", "open")]
