@@ -82,7 +82,7 @@ class Trial:
     def churn(self):
         """Takes one GPU a step round: a fault, an ack of its incident, and a new fault."""
         gpu = self.random.choice(FAULTY_GPUS)
-        own = [each for each in self.incidents() if _name(each) == ("xid.fault", f"GPU {gpu}")]
+        own = [each for each in self.incidents() if self._name(each) == ("xid.fault", f"GPU {gpu}")]
         self.xid(7, HARMLESS, self.random.randrange(1, 20))
         if len(own) < self.expected["xid.fault", f"GPU {gpu}"]:
             return
@@ -101,6 +101,12 @@ class Trial:
             self._seen.setdefault(each["id"], (each["key"], each["opened"]))
         return incidents
 
+    def _name(self, incident):
+        """While the driver is away, a GPU goes by its address."""
+        device = incident["finding"]["subject"]["device"]
+        numbers = {f"GPU {self.node.address(n)}": f"GPU {n}" for n in range(8)}
+        return incident["finding"]["rule"], numbers.get(device, device)
+
     def wait(self, probe, what):
         """A wait in vain is a miss, and the trial goes on."""
         try:
@@ -115,7 +121,7 @@ class Trial:
 
     def catch_up(self):
         def done():
-            found = Counter(map(_name, self.incidents()))
+            found = Counter(map(self._name, self.incidents()))
             return not (self.expected - found or self.xids - Counter(self.agent.xids()))
 
         self.wait(done, "the database to hold every fault")
@@ -177,7 +183,7 @@ class Trial:
             misses.append(f"the agent failed: {self.agent.log[-600:]}")
         integrity = self._integrity()
         incidents = self.agent.incidents() if integrity == "ok" else []
-        found = Counter(map(_name, incidents))
+        found = Counter(map(self._name, incidents))
         lost, extra = self.expected - found, found - self.expected
         kept = {each["id"]: (each["key"], each["opened"]) for each in incidents}
         rewritten = [number for number, was in self._seen.items() if kept.get(number) != was]
@@ -209,10 +215,6 @@ class Trial:
         if self.agent.process is not None and self.agent.process.poll() is None:
             self.agent.stop(signal.SIGKILL)
         self.cleanup.close()
-
-
-def _name(incident):
-    return incident["finding"]["rule"], incident["finding"]["subject"]["device"]
 
 
 def _growth(before, after):
