@@ -26,6 +26,7 @@ from nodevet.checks import (
     pcie_errors,
     pcie_links,
     probe_decline,
+    probe_gds,
     probe_gpu,
     probe_ib,
     probe_nccl,
@@ -35,6 +36,7 @@ from nodevet.checks import (
     rdma_adapters,
     rdma_ports,
     storage,
+    storage_wait,
     traffic,
     xid,
 )

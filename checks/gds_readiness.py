@@ -11,6 +11,7 @@ from nodevet.checks.gds_paths import (
     sources_of,
     switch_ports,
 )
+from nodevet.checks.gpudirect import acs_fault
 from nodevet.checks.node import Node
 from nodevet.checks.outcome import PASS, Fault, Outcome, Unread
 from nodevet.checks.phrases import counted, listed
@@ -121,14 +122,8 @@ def _acs(gds: Gds, node: Node) -> Iterator[Outcome]:
             ends = (ports[0].acs_redirect, ports[-1].acs_redirect)
             yield next((reading for reading in ends if isinstance(reading, Missing)), PASS)
     if redirecting:
-        first = min(redirecting)
-        evidence = [
-            Evidence("redirect is on at", listed(sorted(redirecting)), source=redirecting[first]),
-            Evidence("paths through the CPU", listed(affected, 4)),
-        ]
-        name = f"PCIe port {first}" if len(redirecting) == 1 else f"{len(redirecting)} PCIe ports"
         summary = f"ACS sends {counted(len(affected), 'storage path')} through the CPU"
-        yield Fault(Subject(name, first), summary, evidence)
+        yield acs_fault(redirecting, affected, summary)
 
 
 def _iommu(gds: Gds, node: Node) -> Iterator[Outcome]:

@@ -71,14 +71,19 @@ def acs(node: Node) -> Iterator[Outcome]:
         readings = [p.acs_redirect for p in ports if [p.address] in ends] or [UNTOLD]
         yield next((reading for reading in readings if isinstance(reading, Missing)), PASS)
     if redirecting:
-        first = min(redirecting)
-        evidence = [
-            Evidence("redirect is on at", listed(sorted(redirecting)), source=redirecting[first]),
-            Evidence("paths through the CPU", listed(affected, 4)),
-        ]
-        name = f"PCIe port {first}" if len(redirecting) == 1 else f"{len(redirecting)} PCIe ports"
         summary = f"ACS sends the traffic of {counted(len(affected), 'peer path')} through the CPU"
-        yield Fault(Subject(name, first), summary, evidence)
+        yield acs_fault(redirecting, affected, summary)
+
+
+def acs_fault(redirecting: dict[str, str], affected: list[str], summary: str) -> Fault:
+    """`redirecting` has each port's address, and where its setting was read."""
+    first = min(redirecting)
+    evidence = [
+        Evidence("redirect is on at", listed(sorted(redirecting)), source=redirecting[first]),
+        Evidence("paths through the CPU", listed(affected, 4)),
+    ]
+    name = f"PCIe port {first}" if len(redirecting) == 1 else f"{len(redirecting)} PCIe ports"
+    return Fault(Subject(name, first), summary, evidence)
 
 
 @rule("gdr.iommu")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from nodevet.checks.node import Node
 from nodevet.checks.outcome import NOT_APPLICABLE, PASS, Fault, Outcome, Unread
 from nodevet.checks.phrases import counted
-from nodevet.checks.probe_gds import link_words  # It registers its own rules, too.
+from nodevet.checks.probe_gds import link_words
 from nodevet.checks.registry import rule
 from nodevet.model.findings import Action, Evidence, Severity, Subject
 from nodevet.model.probes import ProbeRun, figure

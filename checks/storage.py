@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from nodevet.checks import storage_wait  # noqa: F401 (it registers its rule)
 from nodevet.checks.node import Node
 from nodevet.checks.outcome import NOT_APPLICABLE, PASS, Fault, Outcome, Unread
 from nodevet.checks.phrases import counted, duration, listed

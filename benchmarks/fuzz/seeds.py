@@ -37,8 +37,12 @@ from tests.rig.sysfs import write_tree
 
 NOW = 1_741_100_000.0
 MANIFEST = {
-    "format": bundle.FORMAT, "version": bundle.VERSION, "nodevet": "0", "time": "",
-    "host": "gpu1", "anonymized": False,
+    "format": bundle.FORMAT,
+    "version": bundle.VERSION,
+    "nodevet": "0",
+    "time": "",
+    "host": "gpu1",
+    "anonymized": False,
 }
 _EVIDENCE = Path(__file__).parents[2] / "tests" / "evidence"
 _FILES_IN_A_SEED = 12

@@ -1,30 +1,14 @@
 """A real folder, with faults that disk.c puts beneath the probe's system calls."""
 
-import hashlib
 import os
 import subprocess
-from functools import cache
 from pathlib import Path
 
 import psutil
 
 from tests.rig import command
 from tests.rig.agent import eventually, is_running
-from tests.rig.library import BUILD, compiler
-
-SOURCE = Path(__file__).with_name("disk.c")
-
-
-@cache
-def _library():
-    library = BUILD / f"disk-{hashlib.sha256(SOURCE.read_bytes()).hexdigest()[:16]}.so"
-    if not library.exists():
-        BUILD.mkdir(parents=True, exist_ok=True)
-        scratch = library.with_suffix(f".{os.getpid()}.so")
-        flags = ["-shared", "-fPIC", "-O1", "-Wall", "-Werror"]
-        subprocess.run([*compiler(), *flags, SOURCE, "-ldl", "-o", scratch], check=True)
-        scratch.rename(library)
-    return library
+from tests.rig.library import preloadable
 
 
 class Disk:
@@ -39,7 +23,7 @@ class Disk:
     def environment(self, faults=""):
         env = self.node.environment() | self.env
         return env | {
-            "LD_PRELOAD": f"{_library()} {env.get('LD_PRELOAD', '')}",
+            "LD_PRELOAD": f"{preloadable('disk')} {env.get('LD_PRELOAD', '')}",
             "DISK_FOLDER": str(self.folder),
             "DISK_FAULTS": faults,
             "DISK_HUNG": str(self.hung),

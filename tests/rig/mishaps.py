@@ -1,15 +1,9 @@
 """Steps one agent's clock, turns its disk read-only and weighs its heap. See mishaps.c."""
 
-import hashlib
-import os
 import struct
-import subprocess
-from functools import cache
-from pathlib import Path
 
-from tests.rig.library import BUILD, compiler
+from tests.rig.library import preloadable
 
-SOURCE = Path(__file__).with_name("mishaps.c")
 # Garbage, and the 4,096 names in the interpreter's cache of attributes, would pass for a leak.
 _SWEEPER = """
 import gc, sys, threading, time
@@ -22,25 +16,13 @@ threading.Thread(target=sweep, daemon=True).start()
 """
 
 
-@cache
-def _library():
-    library = BUILD / f"mishaps-{hashlib.sha256(SOURCE.read_bytes()).hexdigest()[:16]}.so"
-    if not library.exists():
-        BUILD.mkdir(parents=True, exist_ok=True)
-        flags = ["-shared", "-fPIC", "-O1", "-Wall", "-Werror", "-Wno-deprecated-declarations"]
-        scratch = library.with_suffix(f".{os.getpid()}.so")
-        subprocess.run([*compiler(), *flags, SOURCE, "-ldl", "-pthread", "-o", scratch], check=True)
-        scratch.rename(library)
-    return library
-
-
 class Mishaps:
     def __init__(self, node):
         self.clock_s = 0
         self._folder = node.folder
         (node.folder / "switches").write_bytes(bytes(16))
         self.env = {
-            "LD_PRELOAD": f"{_library()} {node.environment()['LD_PRELOAD']}",
+            "LD_PRELOAD": f"{preloadable('mishaps')} {node.environment()['LD_PRELOAD']}",
             "MISHAPS": str(node.folder),
             "MISHAPS_DISK": f"{node.folder.resolve()}/state/",
         }

@@ -1,33 +1,20 @@
 """Writes a simulated node's drives, mounts and nvidia-fs. storage.c answers for the kernel."""
 
 import errno
-import hashlib
 import json
 import os
 import re
 import struct
-import subprocess
-from functools import cache
-from pathlib import Path
 
 from nodevet.model.reading import Missing, value_or
 from nodevet.model.storage import DEVICE_MAPPER, CuFile
-from tests.rig.library import BUILD, compiler
+from tests.rig.library import preloadable
 
-SOURCE = Path(__file__).with_name("storage.c")
 LUSTRE_TARGETS = ("MDT0000", "OST0000", "OST0001", "OST0002", "OST0003")
 
 
-@cache
 def preloaded():
-    library = BUILD / f"storage-{hashlib.sha256(SOURCE.read_bytes()).hexdigest()[:16]}.so"
-    if not library.exists():
-        BUILD.mkdir(parents=True, exist_ok=True)
-        scratch = library.with_suffix(f".{os.getpid()}.so")
-        flags = ["-shared", "-fPIC", "-O1", "-Wall", "-Werror"]
-        subprocess.run([*compiler(), *flags, SOURCE, "-ldl", "-o", scratch], check=True)
-        scratch.rename(library)
-    return library
+    return preloadable("storage")
 
 
 def write_drive(out, folder, drive):
