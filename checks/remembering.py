@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from msgspec.structs import replace
 
+from nodevet.checks.configuration import configuration_of
 from nodevet.checks.engine import judge
 from nodevet.checks.node import Node
 from nodevet.model.findings import NotChecked, Report
@@ -19,9 +20,6 @@ def judge_with_history(
     history: History | None,
     since: float | None = None,
 ) -> Report:
-    # Rules run in the order of their import, which the engine must be the one to set.
-    from nodevet.checks.configuration import configuration_of
-
     report = _judge(snapshot, settings, rules, history, since)
     try:
         return replace(report, configuration=configuration_of(Node(snapshot, settings)))
@@ -41,7 +39,7 @@ def _judge(
         return judge(snapshot, settings, rules, history)
     from nodevet.checks.incidents_verdict import since_acknowledged, with_incidents
 
-    report = judge(snapshot, settings, rules, since_acknowledged(history))
+    report = judge(snapshot, settings, rules, since_acknowledged(history, snapshot.time))
     # An open incident must not bring back what the operator has asked to leave out.
     node = Node(snapshot, settings)
     incidents = tuple(
