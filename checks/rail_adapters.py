@@ -53,12 +53,20 @@ def rail_missing(node: Node) -> Iterator[Outcome]:
                 )
             ]
             yield Fault(adapter_on(node, switch), _SUMMARY, evidence)
-    elif not beside and gpus.total() >= 8 and found == gpus.total() - 1:
-        evidence = [Evidence("adapters", str(found), f"{gpus.total()}, one for each GPU")]
+    elif not beside and gpus.total() >= 8 and _is_one_short(node, found, gpus.total()):
+        share = "one for each GPU" if found + 1 == gpus.total() else "an even share for each GPU"
+        evidence = [Evidence("adapters", str(found), f"{found + 1}, {share}")]
         summary = "one GPU's adapter seems to be missing"
         yield Fault(missing_adapter(node), summary, evidence, Severity.WARN)
     else:
         yield PASS
+
+
+def _is_one_short(node: Node, adapters: int, gpus: int) -> bool:
+    """Clouds also give several adapters to each GPU, or one to each pair."""
+    if node.host.virtual is not True:
+        return adapters + 1 == gpus
+    return (adapters + 1) % gpus == 0 or 2 * (adapters + 1) == gpus
 
 
 def _siblings_prove(node: Node, short: list[str]) -> bool:

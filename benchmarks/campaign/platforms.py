@@ -95,7 +95,10 @@ def _of_machine(spec: NodeSpec) -> dict[str, bool]:
         # Dell fits other makers' GPUs too, and Azure's sizes share one product name.
         "sold-only-with-gpus": dgx or spec.vendor == "Amazon EC2",
         # The DGX-2's count is not confirmed by a source, so it may only warn.
-        "fixed-nic-count": (dgx and spec.gpus == 8) or (named and spec.virtual),
+        "fixed-nic-count": (fixed := (dgx and spec.gpus == 8) or (named and spec.virtual)),
+        "known-rails": fixed
+        or spec.nics >= spec.gpus
+        or (spec.gpus_per_switch > 0 and not spec.virtual),
     }
 
 

@@ -156,6 +156,23 @@ def test_a_guests_missing_adapter_is_named_from_the_gap(rig):
     assert result.problems == [("ib.rail-missing", "warn", "mlx5_3")]
 
 
+@pytest.mark.parametrize(
+    ("base", "nics", "status"),
+    [
+        ("aws-p5", 31, "finding"),
+        ("aws-p4d", 3, "finding"),
+        ("aws-p5", 16, "pass"),
+        ("aws-p4d", 1, "pass"),
+    ],
+)
+def test_a_guest_one_adapter_short_of_an_even_share_warns(rig, base, nics, status):
+    node = rig(base)
+    for nic in node.world.snapshot.nics[nics:]:
+        node.change(f"nic {nic.name}", remove=True)
+    result = node.check()
+    assert (result.status("ib.rail-missing"), result.exit_code) == (status, 0)
+
+
 @pytest.mark.parametrize("error", ["NOT_READY", "NO_DATA", "MEMORY", "OPERATING_SYSTEM"])
 def test_an_error_that_is_not_about_the_gpu_does_not_fail_it(rig, error):
     node = rig("desktop")
