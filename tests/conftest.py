@@ -1,4 +1,5 @@
 import itertools
+import signal
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,13 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=100, database=None
 )
 settings.load_profile("seeded")
+
+
+def pytest_configure():
+    """A shell's `&` and nohup ignore these, and every process that a test signals would too."""
+    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)  # Unlike SIG_IGN, a handler ends at exec.
 
 
 def pytest_addoption(parser):

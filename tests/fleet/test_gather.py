@@ -125,7 +125,6 @@ def test_an_interrupt_keeps_what_has_come_in(tmp_path, healthy):
         stdout=subprocess.PIPE,
         text=True,
         start_new_session=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         while not (saved / "n1.json").exists():
             assert process.poll() is None

@@ -103,7 +103,7 @@ class Rig:
             (library / "libnvidia-ml.so.1").write_text("not a library\n" * 10)
         return {
             "LD_LIBRARY_PATH": str(library),
-            "LD_PRELOAD": str(preloaded()),
+            "LD_PRELOAD": f"{preloaded()} {os.environ.get('LD_PRELOAD', '')}".strip(),
             "NVML_RIG_TABLE": str(self.folder / "table"),
             "NVML_RIG_CALLS": str(self.folder / "calls"),
         }

@@ -185,13 +185,7 @@ def test_an_interrupted_drill_still_closes_its_incident(saved, receiver, stop):
     config = saved(f'notify.webhook = "{receiver.url}"')
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     arguments = [command.NODEVET, "drill", "xid-fault", "--notify", config]
-    with subprocess.Popen(
-        arguments,
-        env={**os.environ, **DIRECT},
-        # A suite that a shell started in the background would pass on an ignored SIGINT.
-        preexec_fn=lambda: signal.signal(stop, signal.SIG_DFL),
-        **pipes,
-    ) as process:
+    with subprocess.Popen(arguments, env={**os.environ, **DIRECT}, **pipes) as process:
         process.stdout.readline()
         process.send_signal(stop)
         process.wait(30)

@@ -111,7 +111,6 @@ def test_a_signal_leaves_no_load_running(cuda, number):
         [command.NODEVET, "probe", "gpu", "--json", "--root", node.write()],
         env={**os.environ, **node.environment()},
         stdout=subprocess.PIPE,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     eventually(cuda.hung.exists)
     children = psutil.Process(process.pid).children(recursive=True)

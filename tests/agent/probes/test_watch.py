@@ -24,7 +24,6 @@ class Watching:
             env={**os.environ, **node.environment()},
             **dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE),
             text=True,
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
         assert self.process.stderr.readline() == "started\n"
 
@@ -123,10 +122,7 @@ def test_a_terminal_that_hangs_up_ends_the_command(busy):
         env={**os.environ, **busy.environment()},
         **dict.fromkeys(("stdin", "stdout", "stderr"), own),
         start_new_session=True,
-        preexec_fn=lambda: (
-            signal.signal(signal.SIGHUP, signal.SIG_DFL),
-            fcntl.ioctl(0, termios.TIOCSCTTY, 0),
-        ),
+        preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
     )
     os.close(own)
     assert os.read(terminal, 100).startswith(b"started")
