@@ -3,6 +3,7 @@
 import os
 import subprocess
 import threading
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import msgspec
@@ -10,7 +11,7 @@ import msgspec
 from nodevet.agent.collectors.tasks import entering
 from nodevet.agent.trusted_programs import find_program
 from nodevet.evidence.kernel_lines import KEYWORDS
-from nodevet.evidence.kmsg import Record
+from nodevet.evidence.kmsg import PackedRecords, Record
 from nodevet.model.errors import InputError
 
 _FIELDS = "MESSAGE,SYSLOG_FACILITY,_SOURCE_MONOTONIC_TIMESTAMP"
@@ -19,7 +20,7 @@ _BOOT_START_S = 5  # A whole journal has kernel messages from before this.
 
 
 class Journal(NamedTuple):
-    records: list[Record]
+    newest_first: PackedRecords
     gap: str
 
 
@@ -42,7 +43,14 @@ def read_journal(limit_s: float) -> Journal | None:
     if program is None:
         return None
     command = [program, "--dmesg", "--boot", "--reverse", "--quiet", "--all", "--output=json"]
-    records, oldest = [], b""
+    oldest = b""
+
+    def notable(lines: Iterable[bytes]) -> Iterator[Record | None]:
+        nonlocal oldest
+        for oldest in lines:
+            if b'"MESSAGE":[' in oldest or any(keyword in oldest for keyword in _KEYWORDS):
+                yield _record(oldest)
+
     try:
         process = subprocess.Popen([*command, f"--output-fields={_FIELDS}"], stdout=subprocess.PIPE)
     except OSError:
@@ -50,16 +58,14 @@ def read_journal(limit_s: float) -> Journal | None:
     timer = threading.Timer(limit_s, process.kill)
     timer.start()
     with process:
-        for oldest in process.stdout or ():
-            if b'"MESSAGE":[' in oldest or any(keyword in oldest for keyword in _KEYWORDS):
-                records.append(_record(oldest))
+        records = PackedRecords(filter(None, notable(process.stdout or ())))
     timer.cancel()
     if not oldest:
         return None
     start = _record(oldest)
     whole = process.returncode == 0 and start is not None and start.uptime_s < _BOOT_START_S
     gap = "" if whole else "the journal did not give the start of this boot's kernel log"
-    return Journal([record for record in reversed(records) if record], gap)
+    return Journal(records, gap)
 
 
 def _record(line: bytes) -> Record | None:

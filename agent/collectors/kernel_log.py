@@ -9,26 +9,27 @@ from nodevet.agent.collectors.host import boot_time
 from nodevet.agent.collectors.tasks import entering
 from nodevet.agent.collectors.tree import DirectoryTree, why_unreadable
 from nodevet.evidence.kernel_lines import KEYWORDS
-from nodevet.evidence.kmsg import Record, parse_record
+from nodevet.evidence.kmsg import PackedRecords, Record, parse_record
 from nodevet.evidence.log_tally import LogTally
 from nodevet.model.events import KernelLog, Moment
 from nodevet.model.reading import Missing, Reading, Why
 
 KMSG = "dev/kmsg"
 _RECORD_BYTES = 8192
+_STRETCH = 1 << 16
 _WRAPPED = "the start of this boot's kernel log has been overwritten"
 
 
 class Ring(NamedTuple):
     """The records that may matter, and where the buffer begins."""
 
-    records: list[Record]
+    records: Iterable[Record]
     starts_at_s: float
     gap: str
 
 
 class BootLog(NamedTuple):
-    parts: list[tuple[str, list[Record]]]  # Each source's records, the oldest first.
+    parts: list[tuple[str, Iterable[Record]]]  # Each source's records, the oldest first.
     booted: float | None
     gap: str
 
@@ -53,15 +54,19 @@ def read_records(tree: DirectoryTree, journal_s: float) -> Iterator[Reading[Boot
     journal = read_journal(journal_s)
     if journal is None:
         return
+    in_order = reversed(journal.newest_first)
     if isinstance(ring, Missing):
-        yield BootLog([("journal", journal.records)], booted, journal.gap)
+        yield BootLog([("journal", PackedRecords(in_order))], booted, journal.gap)
         return
-    earlier = [record for record in journal.records if record.uptime_s < ring.starts_at_s]
+    earlier = PackedRecords(record for record in in_order if record.uptime_s < ring.starts_at_s)
     yield BootLog([("journal", earlier), ("kmsg", ring.records)], booted, journal.gap)
 
 
 def tally_records(
-    parts: Iterable[tuple[str, list[Record]]], booted: float | None, since: float | None, gap: str
+    parts: Iterable[tuple[str, Iterable[Record]]],
+    booted: float | None,
+    since: float | None,
+    gap: str,
 ) -> KernelLog:
     tally = LogTally(since)
     order = 0
@@ -98,7 +103,7 @@ def read_ring(tree: DirectoryTree) -> Reading[Ring]:
 def _drain(descriptor: int) -> tuple[str, bool]:
     """All that is there now, and whether records were overwritten while we read."""
     is_file = stat.S_ISREG(os.fstat(descriptor).st_mode)
-    chunks, overrun = [], False
+    data, overrun = bytearray(), False
     while True:
         try:
             chunk = os.read(descriptor, 1 << 20 if is_file else _RECORD_BYTES)
@@ -109,18 +114,33 @@ def _drain(descriptor: int) -> tuple[str, bool]:
             continue
         if not chunk:
             break
-        chunks.append(chunk)
+        data += chunk
         entering(f"reading /{KMSG}")
     entering("")
-    return b"".join(chunks).decode(errors="replace"), overrun
+    return data.decode(errors="replace"), overrun
 
 
 def parse_ring(text: str, overrun: bool = False) -> Reading[Ring]:
-    lines = text.split("\n")
+    lines = (line for stretch in _stretches(text) for line in stretch.split("\n"))
     first = next(filter(None, map(parse_record, lines)), None)
     if first is None:
         return Missing(Why.FAILED, f"/{KMSG} holds no records") if text.strip() else Ring([], 0, "")
+    records = PackedRecords(each for stretch in _stretches(text) for each in notable(stretch))
+    return Ring(records, first.uptime_s, _WRAPPED if overrun or first.sequence > 1 else "")
+
+
+def notable(text: str) -> list[Record]:
+    """The records among these lines that may matter."""
+    lines = text.split("\n")
     present = [keyword for keyword in KEYWORDS if keyword in text]
     wanted = sorted({n for keyword in present for n, line in enumerate(lines) if keyword in line})
-    records = [record for n in wanted if (record := parse_record(lines[n]))]
-    return Ring(records, first.uptime_s, _WRAPPED if overrun or first.sequence > 1 else "")
+    return [record for n in wanted if (record := parse_record(lines[n]))]
+
+
+def _stretches(text: str) -> Iterator[str]:
+    """Whole lines, few enough at a time that their objects take little memory."""
+    start = 0
+    while start < len(text):
+        end = text.find("\n", start + _STRETCH) + 1 or len(text)
+        yield text[start:end]
+        start = end

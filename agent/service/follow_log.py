@@ -4,37 +4,28 @@ import os
 import select
 import stat
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
-from nodevet.agent.collectors.kernel_log import KMSG, parse_ring, read_records
+from nodevet.agent.collectors.kernel_log import KMSG, notable, read_records
 from nodevet.agent.collectors.tree import DirectoryTree
 from nodevet.agent.service.messages import LogLines, LogState
-from nodevet.evidence.kmsg import Record
+from nodevet.evidence.kmsg import Record, batches
 from nodevet.model.reading import Missing
 
 _JOURNAL_S = 5
 _FILE_POLL_S = 0.5  # A plain file always polls as readable.
 _REOPEN_S = 2
 _CHUNK_BYTES = 1 << 16
-_BATCH = 500
 _OVERRUN = "kernel log lines were overwritten before the agent could read them"
 _NOT_FOLLOWED = "/dev/kmsg is closed to the agent, so of new log lines it sees only Xids"
 
 
 def follow_log(tree: DirectoryTree, send: Callable[[object], None]) -> None:
-    def send_lines(records: list[Record], replayed: bool, source: str = "kmsg") -> None:
-        for start in range(0, len(records), _BATCH):
-            send(LogLines(source, records[start : start + _BATCH], replayed))
+    def send_lines(records: Iterable[Record], replayed: bool, source: str = "kmsg") -> None:
+        for batch in batches(records):
+            send(LogLines(source, batch, replayed))
 
-    *_, log = read_records(tree, _JOURNAL_S)
-    if isinstance(log, Missing):
-        state = LogState("", log)
-    else:
-        for source, records in log.parts:
-            send_lines(records, True, source)
-        state = LogState(log.gap if "kmsg" in dict(log.parts) else _NOT_FOLLOWED)
-    del log
-    send(state)
+    send(state := _replay(tree, send_lines))
     while True:
         try:
             with open(tree.path(KMSG), "rb", buffering=0, opener=_without_blocking) as file:
@@ -44,6 +35,18 @@ def follow_log(tree: DirectoryTree, send: Callable[[object], None]) -> None:
                     send(LogState(_OVERRUN))
         except OSError:
             time.sleep(_REOPEN_S)
+
+
+def _replay(
+    tree: DirectoryTree, deliver: Callable[[Iterable[Record], bool, str], None]
+) -> LogState:
+    """A function of its own, so that the lines of an old storm are let go once they are sent."""
+    *_, log = read_records(tree, _JOURNAL_S)
+    if isinstance(log, Missing):
+        return LogState("", log)
+    for source, records in log.parts:
+        deliver(records, True, source)
+    return LogState(log.gap if "kmsg" in dict(log.parts) else _NOT_FOLLOWED)
 
 
 def _without_blocking(path: str, flags: int) -> int:
@@ -78,8 +81,6 @@ def _follow(descriptor: int, path: str, deliver: Callable[[list[Record], bool], 
 
 def _take_whole_lines(pending: bytearray) -> list[Record]:
     end = pending.rfind(b"\n") + 1 or (len(pending) if len(pending) >= _CHUNK_BYTES else 0)
-    if not end:
-        return []
-    ring = parse_ring(pending[:end].decode(errors="replace"))
+    text = pending[:end].decode(errors="replace")
     del pending[:end]
-    return [] if isinstance(ring, Missing) else ring.records
+    return notable(text)

@@ -6,6 +6,7 @@ import io
 import json
 import math
 import time
+from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
 
@@ -93,7 +94,7 @@ def captured_history(data: bytes) -> None:
     _capture_with(bundle.HISTORY, data)
 
 
-def _judge_records(records: list[Record]) -> None:
+def _judge_records(records: Iterable[Record]) -> None:
     log = tally_records([("kmsg", records)], seeds.NOW - 86400, None, "")
     judge_and_report([replace(seeds.node(), log=log)])
 

@@ -84,3 +84,12 @@ def test_the_soak_finds_a_leak_in_the_process_that_has_it(tmp_path, monkeypatch)
     with closing(Trial(tmp_path / "node")) as trial:
         endurance_scenarios.soak(trial, 0.01)
     assert [miss.partition(" grew")[0] for miss in trial.misses] == ["the heap of agent"]
+
+
+def test_an_old_storm_is_counted_whole_and_does_not_stay_in_memory(tmp_path):
+    with closing(Trial(tmp_path / "node")) as trial:
+        trial.begin()
+        trial.kill()
+        trial.xid(7, endurance_trial.HARMLESS, 40_000)
+        trial.agent.__enter__()
+        assert trial.audit().misses == []
