@@ -38,7 +38,7 @@ def plans(kept: Path) -> dict[str, Callable[[], list[object]]]:
             *("--peer", install("nvitop", "nvitop==1.7.2")),
             *("--seconds", 40, "--runs", 5, *recorded()),
         ],
-        "storage": lambda: ["--runs", 11, "--size-mib", 2048],
+        "storage": lambda: ["--runs", 12, "--size-mib", 2048],
         "fleet": list,
         "scale": list,
         "campaign": list,

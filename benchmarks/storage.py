@@ -2,13 +2,15 @@
 
     python -m benchmarks.storage [DIR] [--size-mib N] [--streams N] [--runs N]
 
-The two take turns, and swap places each round. Each of fio's rounds makes fresh files and goes
-through the probe's passes in the probe's order. It exits 1 if a median is more than 10% from fio's,
-or if the probe's processes together pass 300 MB.
+They take turns, and change places each round. Each of fio's turns makes fresh files and goes
+through the probe's passes in the probe's order. fio has a second turn, as a control: how far it
+lands from itself is the disk's noise. It exits 1 if a median is more than 10% from that of fio's
+first turns, or if the probe's processes together pass 300 MB.
 """
 
 import argparse
 import contextlib
+import itertools
 import json
 import shutil
 import statistics
@@ -100,31 +102,35 @@ def main() -> None:
         sys.exit("fio is not installed")
     ours: list[dict[str, float]] = []
     theirs: list[dict[str, float]] = []
+    control: list[dict[str, float]] = []
     # One folder for both, since a filesystem puts each folder's files in another part of the disk.
     shared = tempfile.TemporaryDirectory(dir=options.folder, prefix="nodevet-benchmark-")
     with tempfile.TemporaryDirectory() as scratch, shared as options.shared:
         command = probe_command(options, f"{scratch}/runs.db")
         rss, pss = peak_memory_mb(command)  # It warms the disk for both, too.
         direct = True
-        for number in range(options.runs):
-            if number % 2:
-                theirs.append(run_fio(options, direct))
-            figures, direct = run_probe(command)
-            ours.append(figures)
-            if not number % 2:
-                theirs.append(run_fio(options, direct))
+        orders = itertools.cycle(itertools.permutations((ours, theirs, control)))
+        for order in itertools.islice(orders, options.runs):
+            for series in order:
+                if series is ours:
+                    figures, direct = run_probe(command)
+                else:
+                    figures = run_fio(options, direct)
+                series.append(figures)
 
     version = subprocess.check_output(["fio", "--version"], text=True).strip()
     print(f"{options.folder}: {options.size_mib} MiB in {options.streams} streams, ", end="")
     print(f"{'O_DIRECT' if direct else 'buffered'}; medians and ranges of {options.runs} runs")
-    print(f"{'':18}{'nodevet':38}{version:38}difference")
+    print(f"{'':18}{'nodevet':38}{version:38}difference  control")
     within = rss < MOST_MB
     for name in FIGURES:
         unit = Unit.PER_S if name == "random_read" else Unit.BYTES_PER_S
         mine, peers = [run[name] for run in ours], [run[name] for run in theirs]
         apart = statistics.median(mine) / statistics.median(peers) - 1
+        noise = statistics.median(run[name] for run in control) / statistics.median(peers) - 1
         within &= abs(apart) <= MOST_APART
-        print(f"{name:18}{spread(mine, unit):38}{spread(peers, unit):38}{apart:+.1%}")
+        print(f"{name:18}{spread(mine, unit):38}{spread(peers, unit):38}", end="")
+        print(f"{apart:+10.1%}{noise:+9.1%}")
     print(f"peak memory, all processes: {rss:.0f} MB RSS, {pss:.0f} MB PSS")
     sys.exit(0 if within else 1)
 
