@@ -5,6 +5,7 @@ Reading the hour from its 50,000 rows would take longer than the rest of a `chec
 
 import sqlite3
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from itertools import groupby
 
 import msgspec
@@ -62,10 +63,11 @@ class Trends:
             " where first_time >= ? and first_time <= ? order by id",
             ((now - WINDOW_S) // MINUTE * MINUTE, now),
         )
-        minutes = [(time // MINUTE, *_PACKED.decode(packed)) for time, packed in rows]
+        minutes = ((time // MINUTE, *_PACKED.decode(packed)) for time, packed in rows)
         for ids, alike in groupby(minutes, key=lambda minute: minute[1]):
-            run = list(alike)
-            table = [map(distinct.__getitem__, picks) for _, _, distinct, picks in run]
+            # Without each block's own copy of the ids, which outweighs all the rest.
+            run = [(minute, distinct, picks) for minute, _, distinct, picks in alike]
+            table = [map(distinct.__getitem__, picks) for _, distinct, picks in run]
             whole = all(run[n][0] < run[n + 1][0] for n in range(len(run) - 1))
             for number, buckets in zip(ids, zip(*table, strict=True), strict=True):
                 earlier = self._buckets.get(names[number], ())
@@ -89,9 +91,15 @@ def _append(
         if not earlier or earlier[-1].start < bucket.start:
             buckets[series] = (*earlier, bucket)
         elif earlier[-1].start == bucket.start:
-            buckets[series] = (*earlier[:-1], join((earlier[-1], bucket)))
+            buckets[series] = (*earlier[:-1], _joined(earlier[-1], bucket))
         else:
             buckets[series] = _one_a_minute((*earlier, bucket))
+
+
+@lru_cache(maxsize=512)
+def _joined(earlier: Bucket, later: Bucket) -> Bucket:
+    """Series that stand still share their buckets, and so go on sharing them."""
+    return join((earlier, later))
 
 
 def _one_a_minute(buckets: Sequence[Bucket]) -> tuple[Bucket, ...]:
@@ -101,7 +109,7 @@ def _one_a_minute(buckets: Sequence[Bucket]) -> tuple[Bucket, ...]:
         while kept and kept[-1].start > bucket.start:
             kept.pop()
         same = kept and kept[-1].start == bucket.start
-        kept.append(join((kept.pop(), bucket)) if same else bucket)
+        kept.append(_joined(kept.pop(), bucket) if same else bucket)
     return tuple(kept)
 
 

@@ -188,3 +188,16 @@ def test_a_roll_up_of_many_blocks_is_the_summary_of_them_all(db):
     recording.run(1400, lambda second: {HEAT: second}).stop()
     summary = "select min, mean, max, rise, samples from rollups where span = 600"
     assert query(db, summary) == [(0, pytest.approx(299.5), 599, 599, 1200)]
+
+
+def test_still_series_share_one_bucket_though_a_minute_takes_several_blocks(db):
+    ports = {Series("ib.active", f"port {number}"): 1 for number in range(20)}
+    first = Recording(db, START, interval_s=0.25).run(480, lambda _: ports)
+    running = first.store.history()
+    first.stop()
+    second = Recording(db, first.now)
+    resumed = second.store.history()
+    second.stop()
+    for history in (running, resumed):
+        assert {history.buckets[series][0].samples for series in ports} == {240}
+        assert len({id(history.buckets[series][0]) for series in ports}) == 1
