@@ -126,7 +126,7 @@ def read_only_disk(trial, size):
 
 def clock_jumps(trial, size):
     """Incidents are open, acknowledged and closing as it steps."""
-    trial.begin()
+    trial.begin(warm=size >= 1)
     trial.drop_port(2)
     trial.acknowledge(1)
     trial.agent.incident("xid.fault", closed=True)
@@ -156,7 +156,7 @@ def _clock_of(trial):
 
 def driver_reloads(trial, size):
     """A reload cures an Xid, and leaves a port that is down as it is. Neither is news again."""
-    trial.begin()
+    trial.begin(warm=size >= 1)
     trial.drop_port(2)
     count = math.ceil(20 * size)
     for _ in range(count):
@@ -177,7 +177,7 @@ def driver_reloads(trial, size):
 
 def xid_storm(trial, size):
     """Each is logged and raised as an NVML event. Of the faults among them, one is never logged."""
-    trial.begin()
+    trial.begin(warm=size >= 1)
     ticks, began = math.ceil(300 * size), time.monotonic()
     faults = {ticks * gpu // 5: gpu for gpu in range(1, 5)}
     with open(trial.node.folder / "table.events", "wb", buffering=0) as events:

@@ -12,6 +12,7 @@ import psutil
 
 from benchmarks.agent import UNLOGGED, busy_node
 from nodevet.agent.store.acks import acknowledge
+from nodevet.agent.store.minute import MOST_TICKS
 from nodevet.sim.healthy import UPTIME_S
 from tests.rig.agent import Agent, eventually, is_running
 from tests.rig.mishaps import Mishaps
@@ -134,11 +135,17 @@ class Trial:
         self.orphans += psutil.Process(self.agent.process.pid).children(recursive=True)
         self.agent.stop(signal.SIGKILL)
 
-    def begin(self):
-        """What is loaded for the first incident is no leak, so the weighing comes after one."""
+    def begin(self, warm=False):
+        """What is loaded for the first incident is no leak, so the weighing comes after one.
+
+        Nor is the buffer of samples, which `warm` lets fill first.
+        """
         self.agent.__enter__()
         self.fault(0)
         self.catch_up()
+        if warm:
+            full = "select 1 from blocks where span = 60 and ticks = ?"
+            self.wait(lambda: self.agent.query(full, MOST_TICKS), "a full block of samples")
         self.weigh()
 
     def weigh(self):
