@@ -5,16 +5,19 @@
 Each job has a process of its own, which first does its imports and fills its caches. What the job
 then costs on a node of one GPU is subtracted too, so that no fixed cost hides the growth. Time is
 the CPU time of the process and its workers, the least of several runs. Memory is the peak of
-Python's heap in the main process. The rig's NVML answers at once, unlike a real driver.
+Python's heap in the main process. Its function calls are counted too, since other load on the
+machine cannot move them. The rig's NVML answers at once, unlike a real driver.
 """
 
 import argparse
 import contextlib
+import cProfile
 import gc
 import json
 import math
 import os
 import pkgutil
+import pstats
 import re
 import resource
 import subprocess
@@ -234,7 +237,12 @@ def _heap_bytes(run: Callable[[], object]) -> int:
     return peak
 
 
-def measure(job: str, top: Path, runs: int, profile: bool) -> dict[str, tuple[float, int]]:
+def _calls(run: Callable[[], object]) -> int:
+    (profiler := cProfile.Profile()).runcall(run)
+    return sum(entry.callcount for entry in profiler.getstats())
+
+
+def measure(job: str, top: Path, runs: int, profile: bool) -> dict[str, tuple[float, int, int]]:
     import nodevet
 
     gc.set_threshold(50_000)  # As the command does.
@@ -247,22 +255,19 @@ def measure(job: str, top: Path, runs: int, profile: bool) -> dict[str, tuple[fl
         _ready(job, top / "tiny")()
         gc.freeze()
         if profile:
-            import cProfile
-            import pstats
-
             (profiler := cProfile.Profile(time.process_time)).runcall(_ready(job, top / "10x"))
             pstats.Stats(profiler, stream=sys.stderr).sort_stats("cumulative").print_stats(45)
             return {}
         costs = {}
         for name in SIZES:
             run = _ready(job, top / name)
-            costs[name] = min(_cpu_s(run) for _ in range(runs)), _heap_bytes(run)
+            costs[name] = min(_cpu_s(run) for _ in range(runs)), _heap_bytes(run), _calls(run)
     return costs
 
 
 def _row(job: str, costs: dict[str, list[float]]) -> str:
     text, faster = f"{job:20}", []
-    for at, (what, unit) in enumerate((("time", 1e-3), ("memory", 1e6))):
+    for at, (what, unit) in enumerate((("time", 1e-3), ("memory", 1e6), ("calls", 1e4))):
         tiny, usual, large = (costs[name][at] / unit for name in SIZES)
         growth = (large - tiny) / (usual - tiny) if usual > tiny else math.inf
         text += f"{tiny:8.1f}{usual - tiny:+8.1f}{large - tiny:+8.1f}{growth:7.1f}x"
@@ -288,8 +293,8 @@ def main() -> None:
             environment = prepare(Path(top, name), size)
         print(f"Simulated nodes. 1x: {SIZES['1x']}\n{'':17}10x: {SIZES['10x']}")
         print(f"Beyond the node of one GPU, the input grows {LINEAR:.1f}x.")
-        print(f"{'':20}{'CPU, ms':^32}{'peak heap, MB':^32}")
-        print(f"{'':20}" + f"{'1 GPU':>8}{'1x':>8}{'10x':>8}{'growth':>8}" * 2)
+        print(f"{'':20}{'CPU, ms':^32}{'peak heap, MB':^32}{'calls, in 10,000s':^32}")
+        print(f"{'':20}" + f"{'1 GPU':>8}{'1x':>8}{'10x':>8}{'growth':>8}" * 3)
         for job in options.jobs or JOBS:
             command = [sys.executable, "-m", "benchmarks.scale", job, "--inside", top]
             command += ["--runs", str(options.runs), *["--profile"] * options.profile]

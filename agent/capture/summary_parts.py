@@ -40,6 +40,11 @@ class Parts:
 
     def __init__(self, capture: Capture, findings: Sequence[Finding]) -> None:
         self._snapshot, self._files = capture.snapshot, capture.files
+        self._vpds = {
+            path.split("/")[-2]: parse_vpd(content)
+            for path, content in capture.files.items()
+            if path.endswith("/vpd") and isinstance(content, bytes)
+        }
         self._pci = {device.address: device for device in value_or(self._snapshot.pci, ())}
         self._gpus = {value_or(g.pci, g.label): g for g in value_or(self._snapshot.gpus, ())}
         log = self._snapshot.log
@@ -170,10 +175,8 @@ class Parts:
         return device.slot if device else UNTOLD
 
     def _vpd(self, address: str, keyword: str) -> object:
-        for path, content in self._files.items():
-            if path.endswith(f"/{address}/vpd") and isinstance(content, bytes):
-                return vpd.fields.get(keyword, UNTOLD) if (vpd := parse_vpd(content)) else UNTOLD
-        return UNTOLD
+        vpd = self._vpds.get(address)
+        return vpd.fields.get(keyword, UNTOLD) if vpd else UNTOLD
 
     def gpu_rows(self) -> Iterator[tuple[object, ...]]:
         for address, gpu in self._gpus.items():
