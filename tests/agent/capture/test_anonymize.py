@@ -70,6 +70,9 @@ def test_no_identifier_is_left_anywhere(rig):
     [vpd] = (data for path, data in members_of(bundle).items() if path.endswith("/vpd"))
     assert parse_vpd(vpd).fields["PN"] == "MCX75310AAS-NE"
     assert sum(vpd[:-1]) % 256 == 0
+    summary = members_of(bundle)["summary.txt"].decode().splitlines()
+    numbered = [line.split()[0] for line in summary if "MCX75310AAS-NE" in line]
+    assert numbered == ["part", "mlx5_0"]  # Under its finding, and in the list of adapters.
     assert outcome(check(bundle)) == outcome(node.check())
 
 
