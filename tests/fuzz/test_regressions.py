@@ -54,7 +54,7 @@ def test_a_vast_node_set_is_refused_before_it_is_made(pattern, words):
 
 
 def test_a_range_with_too_many_dashes_is_refused():
-    with pytest.raises(InputError, match="has a bad range"):
+    with pytest.raises(InputError, match="bad range"):
         nodes_of(["gpu[1-2-3-4-5]"], "-w")
 
 

@@ -94,3 +94,8 @@ ssize_t preadv64v2(int fd, const struct iovec *parts, int count, off64_t offset,
     if (fcntl(fd, F_GETFL) & O_DIRECT && has(fd, "misdirects-direct")) offset = 0;
     return REAL(preadv64v2)(fd, count == 1 ? &part : parts, count, offset, flags);
 }
+
+/* What a Python that was built for an old glibc calls, such as conda-forge's. */
+ssize_t preadv64(int fd, const struct iovec *parts, int count, off64_t offset) {
+    return preadv64v2(fd, parts, count, offset, 0);
+}
