@@ -2,6 +2,7 @@
 
 import tarfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, BinaryIO, cast
 
 from nodevet.agent.saved.limits import MAX_TAR_HEADER, Budget
@@ -16,6 +17,7 @@ class _Forward:
     def __init__(self, stream: BinaryIO) -> None:
         self._stream = stream
         self._position = 0
+        self._header_room: int | None = None
         self.last_read = b""
         self.ran_out = False
 
@@ -28,12 +30,28 @@ class _Forward:
     def seek(self, position: int) -> None:
         if position < self._position:
             raise tarfile.ReadError("a member's size is wrong")
-        while self._position < position and self.read(min(position - self._position, CHUNK_BYTES)):
+        while self._position < position and self._take(min(position - self._position, CHUNK_BYTES)):
             pass
 
+    @contextmanager
+    def header(self) -> Iterator[None]:
+        """tarfile keeps all that it reads of a member's header, in however many pieces."""
+        self._header_room = MAX_TAR_HEADER
+        try:
+            yield
+        finally:
+            self._header_room = None
+
     def read(self, size: int) -> bytes:
-        if not 0 <= size <= MAX_TAR_HEADER:  # Contents come in chunks, but a header comes whole.
-            raise OverLimit(f"it has a tar header longer than {in_mib(MAX_TAR_HEADER)}")
+        if size < 0:
+            raise tarfile.ReadError("a member's size is wrong")
+        if self._header_room is not None:
+            self._header_room -= size
+            if self._header_room < 0:
+                raise OverLimit(f"it has a tar header longer than {in_mib(MAX_TAR_HEADER)}")
+        return self._take(size)
+
+    def _take(self, size: int) -> bytes:
         data = self.last_read = self._stream.read(size)
         self._position += len(data)
         self.ran_out |= len(data) < size
@@ -43,8 +61,13 @@ class _Forward:
 def tar_members(stream: BinaryIO, budget: Budget) -> Iterator[Member]:
     source = _Forward(stream)
     try:
-        archive = tarfile.TarFile(fileobj=cast(Any, source), encoding="utf-8", errors="replace")
-        while (info := archive.next()) is not None:
+        with source.header():  # It reads the first one as it opens.
+            archive = tarfile.TarFile(fileobj=cast(Any, source), encoding="utf-8", errors="replace")
+        while True:
+            with source.header():
+                info = archive.next()
+            if info is None:
+                break
             cast(Any, archive).members.clear()  # It would remember every one.
             budget.count()
             budget.expect(0 if info.issparse() else info.size)

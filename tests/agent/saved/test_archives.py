@@ -157,6 +157,10 @@ def header(size, kind=tarfile.REGTYPE):
     return info.tobuf(tarfile.GNU_FORMAT)
 
 
+def long_name(size):
+    return header(size, tarfile.GNUTYPE_LONGNAME) + b"n" * size
+
+
 def zip_announcing(size):
     packed = zip_of({"huge": b"0"})
     at = packed.find(b"PK\x01\x02") + 24
@@ -169,14 +173,20 @@ def zip_announcing(size):
         (nested(4), "nested more than 3 deep"),
         (header(17 << 30), "unpacks to more than 16,384 MiB"),
         (header(1 << 30, tarfile.GNUTYPE_LONGNAME), "tar header longer than 1 MiB"),
+        (long_name(1 << 19) * 3, "tar header longer than 1 MiB"),
         (zip_announcing(1 << 30), "500 times its size"),
     ],
-    ids=["nesting", "size", "header", "ratio"],
+    ids=["nesting", "size", "header", "headers-in-a-row", "ratio"],
 )
 def test_input_past_a_limit_is_refused_with_the_reason(tmp_path, content, reason):
     [piece] = read(tmp_path, content)
     assert piece.input.format is None
     assert reason in piece.input.incomplete
+
+
+def test_the_limit_on_a_header_is_for_each_member_and_spares_contents(tmp_path):
+    names = {f"{number}{'n' * 400_000}/blob": bytes(2 << 20) for number in range(4)}
+    assert codes(read(tmp_path, tar_of({**names, "dmesg": xid_log(79)}))) == [79]
 
 
 def test_the_deepest_nesting_allowed_is_read(tmp_path):
