@@ -4,6 +4,7 @@ Exits 1 on any miss or false alarm. docs/campaign.md gives the method.
 """
 
 import argparse
+import multiprocessing
 import sys
 import tempfile
 import time
@@ -84,7 +85,8 @@ def main() -> int:
             return 2
         score = partial(_score, scratch, options.wait, options.fresh)
         chunk = min(_CHUNK, -(-len(cases) // options.processes))
-        with ProcessPoolExecutor(options.processes) as pool:
+        # A worker that is not forked cannot import a package's __main__.
+        with ProcessPoolExecutor(options.processes, multiprocessing.get_context("fork")) as pool:
             for case, result in zip(cases, pool.map(score, cases, chunksize=chunk), strict=True):
                 results.append((case, result))
                 if result.complaints:
