@@ -48,8 +48,8 @@ _AFTERWARDS = {
 }
 
 
-def gather(node, *rules):
-    """Text by the name of its output. `rules` must each open an incident."""
+def gather(node, break_gpu, *rules):
+    """Text by the name of its output. After `break_gpu`, `rules` must each open an incident."""
     folder, server, site = node.folder, Receiver(), Site(node)
     (folder / "fleet").mkdir()
     hook = json.dumps(["sh", "-c", _HOOK, str(folder)])
@@ -59,7 +59,7 @@ def gather(node, *rules):
     )
     try:
         with Agent(node, *site.config, "--listen", "0", env={"no_proxy": "*"}) as agent:
-            said = _watch(agent, server, rules)
+            said = _watch(agent, server, break_gpu, rules)
     finally:
         server.stop()
     said["agent's log"] = agent.log
@@ -88,16 +88,19 @@ def gather(node, *rules):
     return said
 
 
-def _watch(agent, server, rules):
+def _watch(agent, server, break_gpu, rules):
     folder = agent.node.folder
+    textfile = folder / "nodevet.prom"
+    # An incident does not wait for a slow driver, and its notice would lack the GPU's names.
+    agent.wait(lambda: agent.query("select 1 from workloads"))
+    agent.wait(lambda: textfile.exists() and "nodevet_gpu_info{" in textfile.read_text())
+    break_gpu()
     for rule in rules:
         agent.incident(rule)
     count = len(server.wait_for(len(rules)))
     ran = folder / "hook.count"
     agent.wait(lambda: ran.exists() and len(ran.read_text().split()) >= count)
-    agent.wait(lambda: agent.query("select 1 from workloads"))
-    textfile = folder / "nodevet.prom"
-    agent.wait(lambda: textfile.exists() and "nodevet_finding" in textfile.read_text())
+    agent.wait(lambda: all(f'rule="{rule}"' in textfile.read_text() for rule in rules))
     names = ("nodevet.db", "nodevet.db-wal", "nodevet.db-shm")
     variables = (folder / "hook.env").read_bytes().decode(errors="replace").split("\0")
     return {

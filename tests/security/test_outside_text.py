@@ -26,10 +26,11 @@ def said(tmp_path_factory):
     node = Rig(tmp_path_factory.mktemp("hostile"), hostname=f"{HOST}\nzqnewline")
     node.set("gpu 3", name=GPU, serial=GPU, processes=[{"pid": 4242, "memory_bytes": 1 << 30}])
     node.set("nic mlx5_6 port 1", state="Down").set("nic mlx5_6", name=ADAPTER, firmware=ADAPTER)
-    node.xid(3, 48, f"pid=4242, name={LOG.replace('{', '{{')}")
     node.files["proc/4242/comm"] = f"{PROCESS}\nzqnewline"
     node.files["etc/passwd"] = f"{USER}:x:1500:1500::/:/bin/sh\n"
-    return outputs.gather(node, "xid.fault", "ib.port-down")
+    node.write()
+    node.xid(3, 48, f"pid=4242, name={LOG.replace('{', '{{')}", ago=0)
+    return outputs.gather(node, node.stage(), "xid.fault", "ib.port-down")
 
 
 def terminal(text):

@@ -26,13 +26,13 @@ def said(tmp_path_factory):
     words = [program, "-c", "read -r line", f"--token={IN_ARGUMENTS}"]
     with subprocess.Popen(words, env={"KEY": IN_ENVIRONMENT}, stdin=subprocess.PIPE) as job:
         node.set("gpu 3", processes=[{"pid": job.pid, "memory_bytes": 1 << 30}])
-        node.xid(3, 48, f"pid={job.pid}, name=zqtrainer-rank0").log("", AUDIT).log("", BOOT)
-        seen = node.write() / f"proc/{job.pid}"
+        seen = node.log("", AUDIT).log("", BOOT).write() / f"proc/{job.pid}"
+        log_xid = node.xid(3, 48, f"pid={job.pid}, name=zqtrainer-rank0", ago=0).stage()
         shutil.rmtree(seen)
         seen.symlink_to(f"/proc/{job.pid}")
         assert IN_ARGUMENTS in (seen / "cmdline").read_text()
         assert IN_ENVIRONMENT in (seen / "environ").read_text()
-        return outputs.gather(node, "xid.fault")
+        return outputs.gather(node, log_xid, "xid.fault")
 
 
 def test_the_search_finds_the_process_itself(said):

@@ -55,6 +55,18 @@ def test_each_fault_opens_one_incident_on_its_part(node):
     assert len(agent.incidents()) == 5
 
 
+def test_a_slow_driver_delays_no_incident_and_completes_it_later(node):
+    node.set("gpu 2", processes=[{"pid": 4242, "memory_bytes": 1 << 30}]).xid(2, 48, ago=0)
+    node.table[-1, "delay:nvmlInitWithFlags"] = "5000"
+    with Agent(node) as agent:
+        first = agent.incident("xid.fault")
+        agent.wait(lambda: agent.incident("xid.fault").get("workloads"))
+        last = agent.incident("xid.fault")
+    assert first["finding"]["subject"]["pci"] == node.address(2)
+    assert (last["id"], last["part"]) == (first["id"], uuid(node, 2))
+    assert [each["pid"] for each in last["workloads"]] == [4242]
+
+
 def test_a_link_before_hopper_is_watched_too(rig):
     node = rig("hgx-a100")
     with Agent(node, *node.config(QUICK)) as agent:
