@@ -10,7 +10,7 @@ from contextlib import closing
 
 from nodevet.tui.feeds.database import DatabaseFeed
 from tests.agent.slurm.hooks import Site
-from tests.agent.tell.tools import Receiver, fetch, metrics_url
+from tests.agent.tell.tools import Receiver, Scrape, fetch, metrics_url
 from tests.rig import command
 from tests.rig.agent import Agent
 from tests.tui.driving import dashboard, piloted
@@ -91,16 +91,20 @@ def gather(node, break_gpu, *rules):
 def _watch(agent, server, break_gpu, rules):
     folder = agent.node.folder
     textfile = folder / "nodevet.prom"
+
+    def published(name, **labels):
+        return textfile.exists() and Scrape(textfile.read_text()).find(name, **labels)
+
     # An incident does not wait for a slow driver, and its notice would lack the GPU's names.
     agent.wait(lambda: agent.query("select 1 from workloads"))
-    agent.wait(lambda: textfile.exists() and "nodevet_gpu_info{" in textfile.read_text())
+    agent.wait(lambda: published("nodevet_gpu_info"))
     break_gpu()
     for rule in rules:
         agent.incident(rule)
     count = len(server.wait_for(len(rules)))
     ran = folder / "hook.count"
     agent.wait(lambda: ran.exists() and len(ran.read_text().split()) >= count)
-    agent.wait(lambda: all(f'rule="{rule}"' in textfile.read_text() for rule in rules))
+    agent.wait(lambda: all(published("nodevet_finding", rule=rule) for rule in rules))
     names = ("nodevet.db", "nodevet.db-wal", "nodevet.db-shm")
     variables = (folder / "hook.env").read_bytes().decode(errors="replace").split("\0")
     return {

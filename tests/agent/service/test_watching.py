@@ -57,9 +57,11 @@ def test_each_fault_opens_one_incident_on_its_part(node):
 
 def test_a_slow_driver_delays_no_incident_and_completes_it_later(node):
     node.set("gpu 2", processes=[{"pid": 4242, "memory_bytes": 1 << 30}]).xid(2, 48, ago=0)
-    node.table[-1, "delay:nvmlInitWithFlags"] = "5000"
+    node.change(call="nvmlInitWithFlags", answer="block")
     with Agent(node) as agent:
         first = agent.incident("xid.fault")
+        node.world.call_faults.clear()
+        node.write()
         agent.wait(lambda: agent.incident("xid.fault").get("workloads"))
         last = agent.incident("xid.fault")
     assert first["finding"]["subject"]["pci"] == node.address(2)
